@@ -1,0 +1,72 @@
+//! Puts a [`Service`] on the wire, for clients of every revision.
+
+mod downgrade;
+mod handshake;
+mod modern;
+mod seal;
+mod session;
+mod stdio;
+
+use std::{
+    io::{self, Read, Write},
+    sync::Arc,
+};
+
+use mcp_ferrule_wire::Id;
+
+pub use self::seal::SealKeys;
+use crate::{AnyService, Error, Json, Limits, Request, Service, meta, platform};
+
+/// A [`Service`], with the settings for serving it.
+#[derive(Clone)]
+pub struct Endpoint {
+    service: AnyService,
+    limits: Limits,
+    keys: Arc<SealKeys>,
+}
+
+impl Endpoint {
+    /// Serves `service` with the default limits, and a key that lasts as long as this process.
+    pub fn new(service: impl Service) -> Self {
+        Endpoint { service: AnyService::new(service), limits: Limits::default(), keys: Arc::new(SealKeys::random()) }
+    }
+
+    /// Sets the limits.
+    #[must_use]
+    pub fn limits(self, limits: Limits) -> Self {
+        Endpoint { limits, ..self }
+    }
+
+    /// Sets the keys that seal `requestState`. Replicas need the same ones.
+    #[must_use]
+    pub fn seal_keys(self, keys: SealKeys) -> Self {
+        Endpoint { keys: Arc::new(keys), ..self }
+    }
+
+    /// Serves on stdin and stdout. When input ends, open calls are answered and this returns.
+    ///
+    /// On Unix, whatever else the process prints to stdout goes to stderr from here on.
+    pub async fn serve_stdio(self) -> io::Result<()> {
+        let (input, output) = platform::take_stdio()?;
+        self.serve_streams(input, output).await
+    }
+
+    /// [`Endpoint::serve_stdio`] on any pair of blocking streams.
+    pub async fn serve_streams(
+        self,
+        input: impl Read + Send + 'static,
+        output: impl Write + Send + 'static,
+    ) -> io::Result<()> {
+        stdio::serve(self, Box::new(input), Box::new(output)).await
+    }
+}
+
+/// Takes the progress token out of a request. Whoever passes the request on chooses their own.
+fn take_progress_token(request: &mut Request) -> Result<Option<Json>, Error> {
+    match request.meta.remove(meta::PROGRESS_TOKEN).filter(|token| !token.is_null()) {
+        Some(token) if Id::from_json(&token).is_none() => {
+            Err(Error::invalid_params("`progressToken` must be a string or an integer"))
+        }
+        token => Ok(token),
+    }
+}

@@ -1,0 +1,113 @@
+//! Output that waits to be written.
+
+use std::io::Write;
+
+use mcp_ferrule_wire::Id;
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+use crate::{Request, context::Outlet, util::Latch};
+
+/// A buffer that grew past this is given back once it is written.
+const KEPT_SIZE: usize = 4 << 20;
+
+/// Whoever may block writes for themselves, with [`Outbox::flush`]. Everyone else wakes the writer thread.
+pub(super) struct Outbox {
+    state: Mutex<State>,
+    limit: usize,
+    wake_writer: Condvar,
+    written: Condvar,
+    /// Set when the peer has stopped reading for good, or we are done.
+    pub closed: Latch,
+}
+
+struct State {
+    queue: Vec<u8>,
+    /// The stream and a second buffer; `None` while someone writes.
+    pen: Option<(Box<dyn Write + Send>, Vec<u8>)>,
+}
+
+impl Outbox {
+    pub fn new(output: Box<dyn Write + Send>, limit: usize) -> Self {
+        let state = Mutex::new(State { queue: Vec::new(), pen: Some((output, Vec::new())) });
+        Outbox { state, limit, wake_writer: Condvar::new(), written: Condvar::new(), closed: Latch::default() }
+    }
+
+    /// Queues one message, and returns how many bytes now wait.
+    pub fn push(&self, write: impl FnOnce(&mut Vec<u8>)) -> usize {
+        let queue = &mut self.state.lock().queue;
+        write(queue);
+        queue.push(b'\n');
+        queue.len()
+    }
+
+    pub fn wake_writer(&self) {
+        if !self.state.lock().queue.is_empty() {
+            self.wake_writer.notify_one();
+        }
+    }
+
+    /// Writes all that waits, unless someone else is writing: then they will.
+    pub fn flush(&self) {
+        self.write_out(&mut self.state.lock());
+    }
+
+    fn write_out(&self, state: &mut MutexGuard<State>) {
+        let Some((mut output, mut buffer)) = state.pen.take() else { return };
+        while !state.queue.is_empty() {
+            std::mem::swap(&mut state.queue, &mut buffer);
+            self.written.notify_all();
+            if MutexGuard::unlocked(state, || output.write_all(&buffer).and_then(|()| output.flush())).is_err() {
+                self.closed.set();
+            }
+            buffer.clear();
+            buffer.shrink_to(KEPT_SIZE);
+        }
+        state.pen = Some((output, buffer));
+    }
+
+    /// Blocks while too much waits. This is the back-pressure on a peer that does not read.
+    pub fn wait_for_room(&self) {
+        let mut state = self.state.lock();
+        while state.queue.len() >= self.limit && !self.closed.is_set() {
+            self.wake_writer.notify_one();
+            self.written.wait(&mut state);
+        }
+    }
+
+    pub fn is_drained(&self) -> bool {
+        let state = self.state.lock();
+        state.queue.is_empty() && state.pen.is_some()
+    }
+
+    /// The body of the writer thread.
+    pub fn keep_writing(&self) {
+        let mut state = self.state.lock();
+        loop {
+            self.write_out(&mut state);
+            if self.closed.is_set() {
+                // Drops the stream, so that the peer sees the end of it.
+                return state.pen = Some((Box::new(std::io::sink()), Vec::new()));
+            }
+            self.wake_writer.wait(&mut state);
+        }
+    }
+
+    pub fn close(&self) {
+        let _state = self.state.lock();
+        self.closed.set();
+        self.wake_writer.notify_one();
+        self.written.notify_all();
+    }
+}
+
+impl Outlet for Outbox {
+    fn send(&self, id: Option<&Id>, message: Request) -> bool {
+        // Requests are bounded by the calls in flight; notifications only by this.
+        let has_room = !self.closed.is_set() && (id.is_some() || self.state.lock().queue.len() < self.limit);
+        if has_room {
+            self.push(|out| message.write(id, out));
+            self.wake_writer.notify_one();
+        }
+        has_room
+    }
+}

@@ -1,0 +1,48 @@
+//! Servers and clients for the Model Context Protocol.
+
+mod changes;
+mod client;
+mod context;
+mod inbound;
+mod limits;
+mod mirror;
+mod outbound;
+mod platform;
+mod rounds;
+mod server;
+mod service;
+mod util;
+
+pub use mcp_ferrule_macros::{prompt, resource, tool};
+pub use mcp_ferrule_wire::{
+    Error, ErrorKind, Json, MAX_DEPTH, Method, Object, Request, Revision, UriTemplate, code, excerpt, meta, model,
+};
+pub use {schemars, serde, serde_json};
+
+pub use crate::{
+    changes::Changes,
+    client::{Call, Change, Client, ClientBuilder, Listener, list_all},
+    context::{CallInfo, Caller, Context, Conversation, Notifier},
+    inbound::{Endpoint, SealKeys},
+    limits::Limits,
+    outbound::{Answerer, Command, ConnectOptions, Connection, Target},
+    rounds::Answers,
+    server::{
+        Catalog, IntoContents, IntoMessages, IntoToolOutput, MemoryTaskStore, PromptDef, Question, ResourceDef,
+        ResourcePage, Server, State, Structured, TaskRecord, TaskStore, ToolDef, ToolError, ToolResult, blocking,
+        schema,
+    },
+    service::{AnyService, Reply, Service},
+    util::{digest, nearest, random_id},
+};
+
+/// What most servers and clients need.
+pub mod prelude {
+    pub use serde_json::json;
+
+    pub use crate::{
+        Client, Command, Context, Server, State, Structured, ToolError, ToolResult,
+        model::{Content, Elicitation, Elicited, LogLevel, PromptMessage, ResourceContents, Sampling, ToolOutput},
+        prompt, resource, tool,
+    };
+}

@@ -1,0 +1,316 @@
+//! The calls that are open on one connection, and where each message from the server goes.
+
+mod call;
+
+use std::{
+    sync::{Arc, OnceLock, Weak},
+    task::Waker,
+    time::Duration,
+};
+
+use bytes::Bytes;
+use foldhash::HashMap;
+use mcp_ferrule_wire::{Frame, Id, Malformed, Message, write_response};
+use parking_lot::Mutex;
+use tokio::{
+    runtime::Handle,
+    sync::{Notify, Semaphore},
+    time::{Instant, sleep},
+};
+
+pub(super) use self::call::{Event, LiveCall};
+use super::{
+    ConnectOptions, Transport,
+    floor::{Entrant, Floor, Verdict},
+    stdio::StderrTail,
+};
+use crate::{Changes, Context, Error, ErrorKind, Method, Object, Request, Revision, meta, util::wait_until};
+
+/// How long a question of unclear ownership is held before it is refused.
+const PATIENCE_FOR_AN_OWNER: Duration = Duration::from_secs(10);
+/// The most questions that one call may have open, and the most errands that a server can have us run at once.
+const MAX_OPEN_QUESTIONS: usize = 64;
+const MAX_ERRANDS: usize = 1024;
+
+type Question = (Id, Request);
+
+pub(super) struct Link {
+    pub options: ConnectOptions,
+    pub changes: Changes,
+    pub stderr: StderrTail,
+    table: Mutex<Table>,
+    /// Notified when a call ends or the link fails.
+    vacated: Notify,
+    transport: OnceLock<Weak<dyn Transport>>,
+    handshake: Mutex<Option<Revision>>,
+    runtime: Handle,
+    errands: Arc<Semaphore>,
+}
+
+#[derive(Default)]
+struct Table {
+    slots: HashMap<u64, Slot>,
+    last_id: u64,
+    floor: Floor<Question>,
+    failure: Option<Error>,
+}
+
+struct Slot {
+    cx: Context,
+    party: u64,
+    outcome: Option<Result<Object, Error>>,
+    questions: Vec<Question>,
+    last_progress: Option<Instant>,
+    waker: Option<Waker>,
+}
+
+impl Slot {
+    fn wake(&mut self) {
+        self.waker.take().into_iter().for_each(Waker::wake);
+    }
+}
+
+fn own_id(json: Option<&crate::Json>) -> Option<u64> {
+    json?.text().trim_matches('"').parse().ok()
+}
+
+impl Link {
+    pub fn new(options: &ConnectOptions) -> Arc<Self> {
+        let (changes, stderr, table, vacated, transport, handshake) = Default::default();
+        let (options, runtime, errands) = (options.clone(), Handle::current(), Arc::new(Semaphore::new(MAX_ERRANDS)));
+        Arc::new(Link { options, changes, stderr, table, vacated, transport, handshake, runtime, errands })
+    }
+
+    pub fn attach(&self, transport: &Arc<dyn Transport>) {
+        self.transport.get_or_init(|| Arc::downgrade(transport));
+    }
+
+    pub fn agree_on(&self, revision: Revision) {
+        *self.handshake.lock() = Some(revision);
+    }
+
+    /// The revision agreed in `initialize`, if there was one.
+    pub fn handshake(&self) -> Option<Revision> {
+        *self.handshake.lock()
+    }
+
+    /// Fails every open call and every later one.
+    pub fn fail(&self, error: Error) {
+        let table = &mut *self.table.lock();
+        let error = table.failure.get_or_insert(error);
+        for slot in table.slots.values_mut() {
+            slot.outcome.get_or_insert_with(|| Err(error.clone()));
+            slot.wake();
+        }
+        self.vacated.notify_waiters();
+    }
+
+    pub fn failure(&self) -> Option<Error> {
+        self.table.lock().failure.clone()
+    }
+
+    pub async fn failed(&self) -> Error {
+        wait_until(&self.vacated, || self.failure()).await
+    }
+
+    /// Takes in a frame. `origin` is the call on whose stream it came, if the transport has such streams.
+    pub fn receive(self: &Arc<Self>, frame: Bytes, origin: Option<u64>) {
+        Frame::parse(frame).into_messages().for_each(|message| self.receive_one(message, origin));
+    }
+
+    pub fn receive_one(self: &Arc<Self>, message: Result<Message, Malformed>, origin: Option<u64>) {
+        let call_of = |id: Option<Id>| match id {
+            Some(Id::Number(call)) => Some(call),
+            Some(Id::Text(json)) => own_id(Some(&json)),
+            None => origin,
+        };
+        match message {
+            Ok(Message::Response(id, outcome)) => {
+                call_of(id).into_iter().for_each(|call| self.settle(call, outcome.clone()))
+            }
+            Ok(Message::Notification(notification)) => self.on_notification(notification, origin),
+            Ok(Message::Request(id, request)) => self.on_request(id, request, origin),
+            Err(Malformed { id: Some(id), error, wants_reply: true }) => self.respond(&id, Err(error)),
+            Err(Malformed { id: id @ Some(_), error, .. }) => {
+                let error = Error::internal(format!("The server's reply could not be read: {error}"));
+                call_of(id).into_iter().for_each(|call| self.settle(call, Err(error.clone())));
+            }
+            // Banners and logs on stdout are against the rules, but common.
+            Err(Malformed { error, .. }) => tracing::debug!("ignored output of a server: {error}"),
+        }
+    }
+
+    pub fn settle(self: &Arc<Self>, call: u64, outcome: Result<Object, Error>) {
+        let mut table = self.table.lock();
+        let verdicts = table
+            .floor
+            .finish(call, outcome.as_ref().is_ok_and(|result| result.get("isError") != Some(&crate::Json::TRUE)));
+        if let Some(slot) = table.slots.get_mut(&call) {
+            slot.outcome.get_or_insert(outcome);
+            slot.wake();
+        }
+        drop(table);
+        verdicts.into_iter().for_each(|verdict| self.carry_out(verdict));
+    }
+
+    fn on_notification(self: &Arc<Self>, mut notification: Request, origin: Option<u64>) {
+        let subscription = own_id(notification.meta.get(meta::SUBSCRIPTION_ID));
+        let mut table = self.table.lock();
+        let call = match notification.method {
+            _ if subscription.is_some() => subscription,
+            Method::Progress => own_id(notification.params.remove(meta::PROGRESS_TOKEN).as_ref()),
+            Method::Cancelled => {
+                drop(table);
+                return self.on_cancelled(&notification);
+            }
+            Method::ToolsChanged | Method::PromptsChanged | Method::ResourcesChanged | Method::ResourceUpdated => {
+                drop(table);
+                return self.changes.publish(&notification);
+            }
+            _ => origin.or_else(|| table.call_of_the_only_party()),
+        };
+        let Some(slot) = call.and_then(|call| table.slots.get_mut(&call)) else {
+            let is_private = table.floor.is_private() && table.slots.is_empty();
+            drop(table);
+            if notification.method == Method::Log && is_private {
+                self.changes.log(&notification);
+            }
+            return;
+        };
+        if notification.method == Method::Progress {
+            slot.last_progress = Some(Instant::now());
+        }
+        let cx = slot.cx.clone();
+        drop(table);
+        if !cx.notify(notification)
+            && let Some(call) = subscription
+        {
+            // Ending the subscription tells the listener that it has missed something.
+            self.tell(Request::new(Method::Cancelled).with("requestId", Id::Number(call).to_json()));
+            self.settle(call, Err(Error::internal("Notifications came faster than they were read; listen again")));
+        }
+    }
+
+    fn on_cancelled(self: &Arc<Self>, notification: &Request) {
+        let Some(id) = notification.params.get("requestId").and_then(Id::from_json) else { return };
+        match id {
+            Id::Number(call) if self.handshake().is_none() => {
+                self.settle(call, Err(Error::local(ErrorKind::Connection, "The server ended the subscription")));
+            }
+            _ => drop(self.table.lock().floor.withdraw(|(held, _)| *held == id)),
+        }
+    }
+
+    fn on_request(self: &Arc<Self>, id: Id, request: Request, origin: Option<u64>) {
+        if request.method == Method::Ping {
+            return self.respond(&id, Ok(Object::new()));
+        }
+        if let Some(call) = origin {
+            return self.carry_out(Verdict::For(call, (id, request)));
+        }
+        let verdict = self.table.lock().floor.question((id.clone(), request), Instant::now());
+        if let Some(verdict) = verdict {
+            return self.carry_out(verdict);
+        }
+        let link = self.clone();
+        self.errand(async move {
+            sleep(PATIENCE_FOR_AN_OWNER).await;
+            let held = link.table.lock().floor.withdraw(|(held, _)| *held == id);
+            held.into_iter().for_each(|question| link.carry_out(Verdict::Refused(question)));
+        });
+    }
+
+    fn carry_out(self: &Arc<Self>, verdict: Verdict<Question>) {
+        let refuse = |(id, _): Question, why: &str| self.respond(&id, Err(Error::internal(why)));
+        match verdict {
+            Verdict::For(call, question) => {
+                let mut table = self.table.lock();
+                match table.slots.get_mut(&call).filter(|slot| slot.questions.len() < MAX_OPEN_QUESTIONS) {
+                    Some(slot) => {
+                        slot.questions.push(question);
+                        slot.wake();
+                    }
+                    None => {
+                        drop(table);
+                        refuse(question, "The call has ended, or has too many open questions");
+                    }
+                }
+            }
+            Verdict::Unprompted((id, request)) => match &self.options.answerer {
+                Some(answerer) => {
+                    let (link, answer) = (self.clone(), answerer(request));
+                    self.errand(async move { link.respond(&id, answer.await) });
+                }
+                None => refuse((id, request), "Nobody can answer while no call is open"),
+            },
+            Verdict::Refused(question) => {
+                refuse(question, "Several clients share this server, and it is not clear whom this is for; try again");
+            }
+        }
+    }
+
+    fn respond(&self, id: &Id, outcome: Result<Object, Error>) {
+        self.post(|out| write_response(Some(id), &outcome, out));
+    }
+
+    /// Sends a notification, or a request whose answer is of no interest.
+    pub fn tell(&self, message: Request) {
+        let id =
+            (!message.method.as_str().starts_with("notifications/")).then(|| Id::Number(self.table.lock().next_id()));
+        self.post(|out| message.write(id.as_ref(), out));
+    }
+
+    fn post(&self, write: impl FnOnce(&mut Vec<u8>)) {
+        let Some(transport) = self.transport.get().and_then(Weak::upgrade) else { return };
+        let mut message = Vec::new();
+        write(&mut message);
+        let delivery = transport.post(message);
+        self.errand(async {
+            delivery.await.unwrap_or_else(|error| tracing::debug!("a message to a server was lost: {error}"))
+        });
+    }
+
+    /// Runs `work` in the background, unless a server has already caused too much of that.
+    fn errand(&self, work: impl Future<Output = ()> + Send + 'static) {
+        if let Ok(permit) = self.errands.clone().try_acquire_owned() {
+            self.runtime.spawn(async move { (work.await, permit) });
+        }
+    }
+}
+
+impl Table {
+    fn next_id(&mut self) -> u64 {
+        self.last_id += 1;
+        self.last_id
+    }
+
+    /// The newest call that wants logs, if all open calls are of one party.
+    fn call_of_the_only_party(&self) -> Option<u64> {
+        let (call, slot) = self.slots.iter().max_by_key(|(call, slot)| (slot.cx.info().log_level.is_some(), **call))?;
+        self.slots.values().all(|other| other.party == slot.party).then_some(*call)
+    }
+
+    /// `None` if the call has to wait for room or for its turn.
+    fn open(
+        &mut self,
+        cx: &Context,
+        party: u64,
+        entrant: Option<Entrant>,
+        is_impatient: bool,
+        limit: usize,
+    ) -> Option<Result<u64, Error>> {
+        if let Some(failure) = &self.failure {
+            return Some(Err(failure.clone()));
+        }
+        let call = self.next_id();
+        if self.slots.len() >= limit
+            || entrant.is_some_and(|it| !self.floor.enter(call, it, is_impatient, Instant::now))
+        {
+            return None;
+        }
+        let slot =
+            Slot { cx: cx.clone(), party, outcome: None, questions: Vec::new(), last_progress: None, waker: None };
+        self.slots.insert(call, slot);
+        Some(Ok(call))
+    }
+}

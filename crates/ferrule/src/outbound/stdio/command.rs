@@ -1,0 +1,124 @@
+//! A program to start, and the environment that it gets.
+
+use std::{
+    ffi::{OsStr, OsString},
+    fmt,
+    path::PathBuf,
+    process::Stdio,
+};
+
+use process_wrap::tokio::CommandWrap;
+
+use crate::{Error, platform};
+
+/// The variables that every child gets, in upper case. All others may hold secrets that are none of its business.
+#[rustfmt::skip]
+const ALLOWED: &[&str] = &[
+    // Paths, home, temporary files
+    "PATH", "HOME", "USER", "LOGNAME", "SHELL", "TERM", "TMPDIR", "TMP", "TEMP",
+    "XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME", "XDG_RUNTIME_DIR",
+    // Locale; `LC_*` is allowed too
+    "LANG", "LANGUAGE", "TZ",
+    // Proxies and certificate authorities
+    "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY",
+    "SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE",
+    // Windows
+    "APPDATA", "LOCALAPPDATA", "USERPROFILE", "USERNAME", "HOMEDRIVE", "HOMEPATH", "SYSTEMDRIVE", "SYSTEMROOT",
+    "WINDIR", "COMSPEC", "PATHEXT", "PROGRAMDATA", "PROGRAMFILES", "PROGRAMFILES(X86)", "PROCESSOR_ARCHITECTURE",
+];
+
+fn is_allowed(name: &OsStr) -> bool {
+    name.to_str().map(str::to_ascii_uppercase).is_some_and(|name| name.starts_with("LC_") || ALLOWED.contains(&&*name))
+}
+
+/// A server to start as a child process.
+///
+/// The child does not inherit our environment. It gets the variables for path, home, temporary files, locale,
+/// proxies and certificate authorities, those that Windows needs, and those named with [`Command::env`] and
+/// [`Command::pass_env`].
+#[derive(Clone, PartialEq, Eq)]
+pub struct Command {
+    program: OsString,
+    args: Vec<OsString>,
+    env: Vec<(OsString, OsString)>,
+    current_dir: Option<PathBuf>,
+}
+
+impl Command {
+    /// Starts `program`, which is looked for on `PATH`.
+    pub fn new(program: impl Into<OsString>) -> Self {
+        Command { program: program.into(), args: Vec::new(), env: Vec::new(), current_dir: None }
+    }
+
+    /// Adds an argument.
+    #[must_use]
+    pub fn arg(self, arg: impl Into<OsString>) -> Self {
+        self.args([arg])
+    }
+
+    /// Adds arguments.
+    #[must_use]
+    pub fn args(mut self, args: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
+        self.args.extend(args.into_iter().map(Into::into));
+        self
+    }
+
+    /// Sets a variable.
+    #[must_use]
+    pub fn env(mut self, name: impl Into<OsString>, value: impl Into<OsString>) -> Self {
+        self.env.push((name.into(), value.into()));
+        self
+    }
+
+    /// Passes one of our own variables on, if it is set.
+    #[must_use]
+    pub fn pass_env(mut self, name: impl Into<OsString>) -> Self {
+        let name = name.into();
+        self.env.extend(std::env::var_os(&name).map(|value| (name, value)));
+        self
+    }
+
+    /// Sets the working directory.
+    #[must_use]
+    pub fn current_dir(self, dir: impl Into<PathBuf>) -> Self {
+        Command { current_dir: Some(dir.into()), ..self }
+    }
+
+    pub(super) fn prepare(&self) -> CommandWrap {
+        let mut command = CommandWrap::with_new(platform::resolve_program(&self.program), |command| {
+            command.args(&self.args).env_clear();
+            command.envs(std::env::vars_os().filter(|(name, _)| is_allowed(name))).envs(self.env.iter().cloned());
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+            self.current_dir.iter().for_each(|dir| _ = command.current_dir(dir));
+        });
+        platform::contain(&mut command);
+        command
+    }
+
+    /// The values that were given to the child and are long enough to be secrets.
+    pub(super) fn secrets(&self) -> Vec<String> {
+        let values = self.env.iter().filter(|(name, _)| !is_allowed(name)).filter_map(|(_, value)| value.to_str());
+        values.filter(|value| value.len() >= 8).map(String::from).collect()
+    }
+
+    pub(in crate::outbound) fn explain_failed_start(&self, error: Error) -> Error {
+        let message = format!(
+            "{error}\nA server gets only basic environment variables (path, home, temp, locale, proxy, CA). If \
+             {self} needs another, name it with `--env NAME` or under `env` in its config."
+        );
+        error.with_message(message)
+    }
+}
+
+/// Only the program: arguments and variables may hold secrets.
+impl fmt::Display for Command {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "`{}`", self.program.display())
+    }
+}
+
+impl fmt::Debug for Command {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

@@ -1,0 +1,158 @@
+//! Everything that differs between operating systems.
+
+pub(crate) use system::*;
+
+#[cfg(unix)]
+mod system {
+    use std::{
+        ffi::{OsStr, OsString},
+        fs::File,
+        io::{self, ErrorKind, Read, Write},
+        os::fd::AsFd,
+    };
+
+    use process_wrap::tokio::{ChildWrapper, CommandWrap, ProcessGroup};
+    use rustix::{
+        event::{PollFd, PollFlags, poll},
+        process::{Pid, Signal, kill_process, kill_process_group},
+    };
+
+    /// A standard stream that blocks even if the parent left it non-blocking.
+    struct Stream(File);
+
+    impl Stream {
+        fn patiently<T>(&self, ready: PollFlags, mut attempt: impl FnMut(&File) -> io::Result<T>) -> io::Result<T> {
+            loop {
+                match attempt(&self.0) {
+                    Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                        poll(&mut [PollFd::new(&self.0, ready)], None)?;
+                    }
+                    outcome => return outcome,
+                }
+            }
+        }
+    }
+
+    impl Read for Stream {
+        fn read(&mut self, space: &mut [u8]) -> io::Result<usize> {
+            self.patiently(PollFlags::IN, |mut file| file.read(space))
+        }
+    }
+
+    impl Write for Stream {
+        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+            self.patiently(PollFlags::OUT, |mut file| file.write(bytes))
+        }
+
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+
+    /// Takes stdin and stdout for the protocol alone. From here on, `println!` and child processes write to
+    /// stderr and read nothing.
+    pub fn take_stdio() -> io::Result<(impl Read + Send, impl Write + Send)> {
+        let input = io::stdin().as_fd().try_clone_to_owned()?;
+        let output = io::stdout().as_fd().try_clone_to_owned()?;
+        rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
+        rustix::stdio::dup2_stdout(io::stderr())?;
+        Ok((Stream(input.into()), Stream(output.into())))
+    }
+
+    /// The file that a command name stands for. Here the system's own search does.
+    pub fn resolve_program(program: &OsStr) -> OsString {
+        program.to_owned()
+    }
+
+    /// Makes the child the root of a tree that can be ended as one. On Linux it also ends if we are killed.
+    pub fn contain(command: &mut CommandWrap) {
+        command.wrap(ProcessGroup::leader());
+        #[cfg(target_os = "linux")]
+        command.wrap(process_wrap::tokio::PropagateThreadDeath::default());
+    }
+
+    /// A child's process group, and the descendants that were seen to have left it.
+    pub struct ProcessTree {
+        root: Option<Pid>,
+        seen: Vec<Pid>,
+    }
+
+    impl ProcessTree {
+        pub fn of(child: &dyn ChildWrapper) -> Self {
+            ProcessTree { root: child.id().and_then(|id| Pid::from_raw(id as i32)), seen: Vec::new() }
+        }
+
+        /// Notes the descendants while their parents still live. Only Linux can tell.
+        pub fn survey(&mut self) {
+            let mut parents: Vec<Pid> = self.root.into_iter().collect();
+            while let Some(parent) = parents.pop() {
+                let threads = std::fs::read_dir(format!("/proc/{}/task", parent.as_raw_nonzero()));
+                for thread in threads.into_iter().flatten().flatten() {
+                    let children = std::fs::read_to_string(thread.path().join("children")).unwrap_or_default();
+                    let children = children.split_whitespace().filter_map(|id| Pid::from_raw(id.parse().ok()?));
+                    parents.extend(children.clone());
+                    self.seen.extend(children);
+                }
+            }
+        }
+
+        /// Asks every process to end.
+        pub fn terminate(&self) {
+            self.signal(Signal::TERM);
+        }
+
+        /// Ends every process.
+        pub fn kill(&mut self, _: &mut dyn ChildWrapper) {
+            self.signal(Signal::KILL);
+            (self.root, self.seen) = (None, Vec::new());
+        }
+
+        fn signal(&self, signal: Signal) {
+            // Failure means that the process has already gone.
+            let _ = self.root.map(|root| kill_process_group(root, signal));
+            for &process in &self.seen {
+                let _ = kill_process(process, signal);
+            }
+        }
+    }
+}
+
+#[cfg(windows)]
+mod system {
+    use std::{
+        ffi::{OsStr, OsString},
+        io::{self, Read, Write},
+    };
+
+    use process_wrap::tokio::{ChildWrapper, CommandWrap, JobObject, KillOnDrop};
+
+    pub fn take_stdio() -> io::Result<(impl Read + Send, impl Write + Send)> {
+        Ok((io::stdin(), io::stdout()))
+    }
+
+    /// Windows starts only `.exe` files by bare name, and `npx` is `npx.cmd`.
+    pub fn resolve_program(program: &OsStr) -> OsString {
+        which::which(program).map_or_else(|_| program.to_owned(), Into::into)
+    }
+
+    /// A job object ends its whole tree when it is closed, also if we are killed.
+    pub fn contain(command: &mut CommandWrap) {
+        command.wrap(KillOnDrop).wrap(JobObject);
+    }
+
+    pub struct ProcessTree;
+
+    impl ProcessTree {
+        pub fn of(_: &dyn ChildWrapper) -> Self {
+            ProcessTree
+        }
+
+        pub fn survey(&mut self) {}
+
+        pub fn terminate(&self) {}
+
+        pub fn kill(&mut self, child: &mut dyn ChildWrapper) {
+            let _ = child.start_kill();
+        }
+    }
+}

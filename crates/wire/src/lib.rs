@@ -1,0 +1,20 @@
+//! The Model Context Protocol as data: messages, revisions, raw JSON and framing. No I/O happens here.
+//!
+//! Programs use this crate through `mcp-ferrule`, which re-exports it.
+
+mod error;
+mod json;
+mod lines;
+mod message;
+mod method;
+pub mod model;
+mod revision;
+mod uri_template;
+
+pub use error::{Error, ErrorKind, code, excerpt};
+pub use json::{Json, MAX_DEPTH, Object};
+pub use lines::{Line, LineBuffer};
+pub use message::{Frame, Id, Malformed, Message, Request, meta, write_response};
+pub use method::Method;
+pub use revision::Revision;
+pub use uri_template::UriTemplate;
