@@ -1,0 +1,4 @@
+//! One module for each group of commands.
+
+pub mod inspect;
+pub mod serve;

@@ -1,0 +1,84 @@
+//! `ferrule` plugs databases and MCP servers into AI agents.
+
+mod commands;
+mod exit;
+mod sources;
+mod terminal;
+
+use std::{process::ExitCode, time::Duration};
+
+use clap::{Parser, Subcommand};
+use tracing_subscriber::{filter::Targets, prelude::*};
+
+use crate::{
+    commands::{inspect, serve},
+    exit::Failure,
+};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Plugs databases and MCP servers into AI agents.
+#[derive(Parser)]
+#[command(name = "ferrule", version, after_help = exit::HELP)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Be an MCP server for the sources
+    #[command(after_help = "Example: ferrule serve --db shop.db")]
+    Serve(serve::Serve),
+    /// List the tools
+    #[command(after_help = "Example: ferrule tools -- npx -y @modelcontextprotocol/server-everything")]
+    Tools(inspect::Inspect),
+    /// Call a tool
+    #[command(after_help = "Example: ferrule call --db shop.db query sql='SELECT count(*) FROM orders'")]
+    Call(inspect::Invoke),
+    /// List the resources and resource templates
+    #[command(after_help = "Example: ferrule resources --files docs")]
+    Resources(inspect::Inspect),
+    /// Read a resource
+    #[command(after_help = "Example: ferrule read --basics server://info")]
+    Read(inspect::Read),
+    /// List the prompts
+    #[command(after_help = "Example: ferrule prompts --db shop.db")]
+    Prompts(inspect::Inspect),
+    /// Fill in a prompt
+    #[command(after_help = "Example: ferrule prompt --db shop.db explore_database question='Who buys most?'")]
+    Prompt(inspect::Invoke),
+}
+
+impl Command {
+    async fn run(self) -> Result<(), Failure> {
+        match self {
+            Command::Serve(serve) => serve.run().await,
+            Command::Tools(inspect) => inspect.tools().await,
+            Command::Call(invoke) => invoke.call().await,
+            Command::Resources(inspect) => inspect.resources().await,
+            Command::Read(read) => read.run().await,
+            Command::Prompts(inspect) => inspect.prompts().await,
+            Command::Prompt(invoke) => invoke.prompt().await,
+        }
+    }
+}
+
+/// Logs go to stderr. `FERRULE_LOG` takes a level, or a list such as `warn,mcp_ferrule=debug`.
+fn start_logging(default: &str) {
+    let wanted = std::env::var("FERRULE_LOG").ok().and_then(|text| text.parse::<Targets>().ok());
+    let filter = wanted.unwrap_or_else(|| default.parse().expect("the default is valid"));
+    let format = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false).without_time();
+    tracing_subscriber::registry().with(format).with(filter).init();
+}
+
+fn main() -> ExitCode {
+    let Cli { command } = Cli::parse();
+    start_logging(if matches!(command, Command::Serve(_)) { "warn,ferrule=info,mcp_ferrule=info" } else { "warn" });
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build().expect("the runtime starts");
+    let outcome = runtime.block_on(command.run());
+    // Dropping the tasks kills any child that is left. A blocking call that will not stop is not waited for.
+    runtime.shutdown_timeout(Duration::from_millis(200));
+    outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+}

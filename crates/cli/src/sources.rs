@@ -1,0 +1,171 @@
+//! The flags that say what to serve or call, and the service that they make.
+
+use std::{ffi::OsString, path::PathBuf, time::Duration};
+
+use clap::Args;
+use mcp_ferrule::{AnyService, ConnectOptions, Connection, Target, prelude::*};
+use mcp_ferrule_basics::Folder;
+use mcp_ferrule_db::{Database, Settings};
+use mcp_ferrule_gateway::{Router, Source};
+use serde_json::Value;
+
+use crate::exit::{Exit, Failure};
+
+#[derive(Args)]
+#[command(next_help_heading = "Sources")]
+pub struct Sources {
+    /// A SQLite file, read-only
+    #[arg(long, value_name = "URL_OR_PATH", env = "FERRULE_DB", hide_env_values = true)]
+    db: Option<String>,
+    /// A calculator, the time, and counts of words
+    #[arg(long)]
+    basics: bool,
+    /// The files in one folder, read-only
+    #[arg(long, value_name = "DIR")]
+    files: Option<PathBuf>,
+    /// Let --files show names that start with a dot, such as .env
+    #[arg(long, requires = "files")]
+    dotfiles: bool,
+    /// Give COMMAND this variable: ours, or the value given
+    #[arg(long, value_name = "NAME[=VALUE]", requires = "command")]
+    env: Vec<String>,
+    /// An MCP server to start, with its arguments
+    #[arg(last = true)]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    limits: Limits,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Limits")]
+struct Limits {
+    /// Seconds that another server may go without a reply or progress [default: 60]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    timeout: Option<Duration>,
+    /// Seconds that a query may run [default: 5]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    query_timeout: Option<Duration>,
+    /// The most rows in a result
+    #[arg(long, value_name = "N", value_parser = count, default_value_t = Settings::default().max_rows)]
+    max_rows: usize,
+    /// The most bytes of one value
+    #[arg(long, value_name = "N", value_parser = count, default_value_t = Settings::default().max_cell_bytes)]
+    max_cell_bytes: usize,
+    /// The most bytes in a result
+    #[arg(long, value_name = "N", value_parser = count, default_value_t = Settings::default().max_bytes)]
+    max_bytes: usize,
+    /// The most connections to one database
+    #[arg(long, value_name = "N", value_parser = count, default_value_t = Settings::default().pool_size)]
+    pool_size: usize,
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.strip_suffix('s').unwrap_or(text).parse().ok().filter(|seconds| (0.001..=1e6).contains(seconds));
+    seconds.map(Duration::from_secs_f64).ok_or("give a number of seconds from 0.001 to 1000000")
+}
+
+fn count(text: &str) -> Result<usize, &'static str> {
+    text.parse().ok().filter(|count| (1..=1 << 30).contains(count)).ok_or("give a whole number from 1 to 1073741824")
+}
+
+/// The sources, opened.
+pub struct Opened {
+    pub service: AnyService,
+    connection: Option<Connection>,
+}
+
+impl Opened {
+    /// Ends what was started.
+    pub async fn close(&self) {
+        if let Some(connection) = &self.connection {
+            connection.close().await;
+        }
+    }
+}
+
+impl Sources {
+    pub async fn open(&self) -> Result<Opened, Failure> {
+        let mut sources = Vec::new();
+        if let Some(server) = self.built_in().map_err(|why| Exit::Unavailable.because(why))? {
+            sources.push(Source { name: "ferrule".into(), service: AnyService::new(server) });
+        }
+        let mut connection = None;
+        if let Some(target) = self.target()? {
+            let mut options = ConnectOptions::default();
+            options.quiet_time = self.limits.timeout.or(options.quiet_time);
+            options.start_time = self.limits.timeout.unwrap_or(options.start_time);
+            let opened = connection.insert(Connection::open(&target, &options).await?);
+            sources.push(Source { name: target.to_string(), service: AnyService::new(opened.clone()) });
+        }
+        let service = match sources.len() {
+            0 => return Err(Exit::Usage.because("Name a source: --db FILE, --basics, --files DIR or -- COMMAND")),
+            1 => sources.remove(0).service,
+            _ => AnyService::new(Router::new(sources)),
+        };
+        Ok(Opened { service, connection })
+    }
+
+    fn target(&self) -> Result<Option<Target>, Failure> {
+        let Some((program, args)) = self.command.split_first() else { return Ok(None) };
+        let mut command = Command::new(program).args(args);
+        for variable in &self.env {
+            command = match variable.split_once('=') {
+                Some((name, value)) => command.env(name, value),
+                None if std::env::var_os(variable).is_some() => command.pass_env(variable),
+                None => {
+                    return Err(Exit::Usage
+                        .because(format!("--env {variable}: it is not set; set it, or write {variable}=VALUE")));
+                }
+            };
+        }
+        Ok(Some(Target::Command(command)))
+    }
+
+    fn built_in(&self) -> Result<Option<Server>, String> {
+        let (mut server, mut settings) = (Server::new("ferrule", env!("CARGO_PKG_VERSION")), serde_json::Map::new());
+        if let Some(source) = self.db.as_deref().filter(|source| !source.is_empty()) {
+            let limits = self.limits.for_databases();
+            let database = Database::open(source, &limits)?;
+            let shown = json!({"name": database.name(), "dialect": database.dialect().to_string(), "location": database.location()});
+            settings.extend([("databases".into(), json!([shown])), ("query_limits".into(), json!(limits))]);
+            server = mcp_ferrule_db::mount(server, database);
+        }
+        if self.basics {
+            settings.insert("basics".into(), json!(true));
+            server = mcp_ferrule_basics::mount(server);
+        }
+        if let Some(path) = &self.files {
+            let folder = Folder::open(path, self.dotfiles)?;
+            settings
+                .insert("files".into(), json!({"folder": folder.root().to_string_lossy(), "dotfiles": self.dotfiles}));
+            server = folder.mount(server);
+        }
+        Ok((!settings.is_empty())
+            .then(|| server.state(InForce(settings.into())).resource(info).resource(settings_in_force)))
+    }
+}
+
+impl Limits {
+    fn for_databases(&self) -> Settings {
+        let mut settings = Settings::default();
+        settings.timeout = self.query_timeout.unwrap_or(settings.timeout);
+        (settings.max_rows, settings.max_cell_bytes) = (self.max_rows, self.max_cell_bytes);
+        (settings.max_bytes, settings.pool_size) = (self.max_bytes, self.pool_size);
+        settings
+    }
+}
+
+struct InForce(Value);
+
+/// The name and version of this server, and the protocol revisions that it speaks.
+#[resource("server://info")]
+async fn info() -> Value {
+    let revisions = mcp_ferrule::Revision::ALL.map(mcp_ferrule::Revision::as_str);
+    json!({"name": "ferrule", "version": env!("CARGO_PKG_VERSION"), "protocolVersions": revisions})
+}
+
+/// The settings in force, without secrets.
+#[resource("config://app/settings", name = "settings")]
+async fn settings_in_force(settings: State<InForce>) -> Value {
+    (*settings).0.clone()
+}

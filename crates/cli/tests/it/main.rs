@@ -1,0 +1,49 @@
+//! The binary, as users run it.
+
+mod commands;
+mod sdk_clients;
+
+use std::process::Command;
+
+const FERRULE: &str = env!("CARGO_BIN_EXE_ferrule");
+
+/// `ferrule` with these arguments, in the root of the repository.
+fn ferrule(args: &[&str]) -> Command {
+    let mut command = Command::new(FERRULE);
+    command.args(args).current_dir(testkit::repo("")).env_remove("FERRULE_DB");
+    command
+}
+
+struct Ran {
+    code: i32,
+    stdout: String,
+    stderr: String,
+}
+
+trait Run {
+    fn run(&mut self) -> Ran;
+
+    /// The output of a command that must succeed.
+    #[track_caller]
+    fn ok(&mut self) -> String {
+        let ran = self.run();
+        assert_eq!(ran.code, 0, "{}{}", ran.stdout, ran.stderr);
+        ran.stdout
+    }
+
+    /// The error output of a command that must fail with `code`.
+    #[track_caller]
+    fn fails(&mut self, code: i32) -> String {
+        let ran = self.run();
+        assert_eq!(ran.code, code, "{}{}", ran.stdout, ran.stderr);
+        ran.stderr
+    }
+}
+
+impl Run for Command {
+    fn run(&mut self) -> Ran {
+        let output = self.output().unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Ran { code: output.status.code().unwrap_or(-1), stdout: text(output.stdout), stderr: text(output.stderr) }
+    }
+}

@@ -1,0 +1,34 @@
+//! The official SDK clients, calling `ferrule serve`.
+
+use std::process::Command;
+
+use serde_json::{Value, json};
+use testkit::{node, peer, python};
+
+use crate::{FERRULE, Run};
+
+/// The TypeScript and the Python client.
+pub fn both() -> [Command; 2] {
+    [(node(), "client.mjs"), (python(), "client.py")].map(|(program, script)| {
+        let mut command = Command::new(program);
+        command.arg(peer(script)).current_dir(testkit::repo(""));
+        command
+    })
+}
+
+#[test]
+fn both_query_a_database_in_both_eras() {
+    for (era, revision) in [("modern", "2026-07-28"), ("handshake", "2025-11-25")] {
+        for mut client in both() {
+            let arguments = json!({"sql": "SELECT name FROM customers WHERE id = 2"}).to_string();
+            let seen: Value = serde_json::from_str(
+                &client.args([era, "query", &arguments, FERRULE, "serve", "--db", "examples/shop.db"]).ok(),
+            )
+            .unwrap();
+            assert_eq!(
+                seen,
+                json!({"revision": revision, "tools": ["list_tables", "describe_table", "query"], "text": "name\n竹林茶馆"})
+            );
+        }
+    }
+}

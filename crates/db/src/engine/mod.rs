@@ -1,0 +1,135 @@
+//! What differs between database engines.
+
+mod sqlite;
+
+use std::{borrow::Cow, fmt, sync::Arc, time::Duration};
+
+use futures_util::future::BoxFuture;
+
+use crate::{Settings, rows::Table, schema::TableName};
+
+/// One database. Dropping any of the futures stops its query.
+pub(crate) trait Engine: Send + Sync {
+    fn dialect(&self) -> Dialect;
+
+    fn database(&self) -> &str;
+
+    /// Where it is, without any password.
+    fn location(&self) -> String;
+
+    /// Runs a statement that came from outside, if it only reads.
+    fn query<'a>(&'a self, sql: &'a str, table: Table) -> BoxFuture<'a, Result<Table, Failure>>;
+
+    /// Reads the catalog.
+    fn catalog<'a>(&'a self, part: Catalog<'a>) -> BoxFuture<'a, Result<Vec<Vec<String>>, Failure>>;
+}
+
+/// The questions that every engine answers about its catalog, and the columns of the answers. NULL is an empty
+/// string, and truth is `1`. All but `Tables` start each row with the table's `id`.
+#[derive(Clone, Copy)]
+pub(crate) enum Catalog<'a> {
+    /// id, schema, name, whether the name needs no schema, kind (empty for a plain table), comment
+    Tables,
+    /// id, name, type, is not null, default, comment; in the table's order
+    Columns(&'a [&'a TableName]),
+    /// id, constraint, `p` or `f`, column, and for `f` the other table's id and column; in the key's order
+    Keys(&'a [&'a TableName]),
+    /// id, label, text: indexes, checks, size and so on
+    Details(&'a TableName),
+}
+
+pub(crate) fn open(source: &str, settings: &Arc<Settings>) -> Result<Arc<dyn Engine>, String> {
+    Ok(Arc::new(sqlite::Sqlite::open(source, settings.clone())?))
+}
+
+/// A family of SQL.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Dialect {
+    Sqlite,
+}
+
+/// Words that are common as names and reserved in at least one dialect.
+#[rustfmt::skip]
+const RESERVED: &[&str] = &[
+    "all", "and", "as", "by", "case", "cast", "check", "column", "constraint", "create", "default", "delete", "desc",
+    "distinct", "drop", "else", "end", "exists", "foreign", "from", "grant", "group", "groups", "having", "in",
+    "index", "insert", "interval", "into", "is", "join", "key", "keys", "left", "like", "limit", "lock", "not", "null",
+    "offset", "on", "or", "order", "primary", "range", "rank", "read", "references", "right", "row", "rows", "select",
+    "set", "table", "then", "to", "transaction", "union", "unique", "update", "user", "using", "values", "when",
+    "where", "window", "with",
+];
+
+impl Dialect {
+    /// The scheme of its URLs and resources.
+    pub fn scheme(self) -> &'static str {
+        match self {
+            Dialect::Sqlite => "sqlite",
+        }
+    }
+
+    /// What stands before and after binary data, as its SQL writes it.
+    pub(crate) fn hex_marks(self) -> (&'static str, &'static str) {
+        match self {
+            Dialect::Sqlite => ("x'", "'"),
+        }
+    }
+
+    /// `name` as it must be written in a query.
+    pub(crate) fn quote(self, name: &str) -> Cow<'_, str> {
+        let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+            && name.starts_with(|c: char| !c.is_ascii_digit())
+            && !RESERVED.iter().any(|word| word.eq_ignore_ascii_case(name));
+        if is_plain { name.into() } else { format!("\"{}\"", name.replace('"', "\"\"")).into() }
+    }
+}
+
+impl fmt::Display for Dialect {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Dialect::Sqlite => "SQLite",
+        })
+    }
+}
+
+/// Why a query gave no rows.
+#[derive(Debug)]
+pub(crate) struct Failure {
+    pub message: String,
+    /// The byte of the SQL at which the engine stopped.
+    pub position: Option<usize>,
+    pub missing: Option<Missing>,
+}
+
+/// A name that the engine does not know.
+#[derive(Debug)]
+pub(crate) enum Missing {
+    Table(String),
+    Column(String),
+}
+
+impl Failure {
+    pub fn new(message: impl Into<String>) -> Self {
+        Failure { message: message.into(), position: None, missing: None }
+    }
+
+    pub fn refused(what: impl fmt::Display) -> Self {
+        Self::new(format!(
+            "Refused: {what}. This database is read-only: send one statement that only reads, such as SELECT."
+        ))
+    }
+
+    pub fn timed_out(after: Duration) -> Self {
+        Self::new(format!(
+            "The query timed out after {after:?} and was stopped. Filter on an indexed column, or add LIMIT."
+        ))
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Failure {}

@@ -1,0 +1,178 @@
+//! Writes a result as CSV-like text, within the caps.
+
+use std::fmt::Write;
+
+use crate::{Dialect, Settings};
+
+/// One value, as the engine gives it.
+#[derive(Clone, Copy)]
+pub(crate) enum Cell<'a> {
+    Null,
+    /// Shown in hex if it turns out not to be UTF-8.
+    Text(&'a [u8]),
+    Binary(&'a [u8]),
+}
+
+/// Takes the rows of a query.
+pub(crate) trait Sink: Send {
+    fn columns(&mut self, names: &mut dyn Iterator<Item = &str>);
+
+    /// False if this row was not wanted, and no later one will be.
+    fn row(&mut self, cells: &mut dyn Iterator<Item = Cell<'_>>) -> bool;
+}
+
+/// All rows as strings, for our own queries of the catalog.
+#[derive(Default)]
+pub(crate) struct Records(pub Vec<Vec<String>>);
+
+impl Sink for Records {
+    fn columns(&mut self, _: &mut dyn Iterator<Item = &str>) {}
+
+    fn row(&mut self, cells: &mut dyn Iterator<Item = Cell<'_>>) -> bool {
+        let text = |cell| match cell {
+            Cell::Null => String::new(),
+            Cell::Text(bytes) | Cell::Binary(bytes) => String::from_utf8_lossy(bytes).into_owned(),
+        };
+        self.0.push(cells.map(text).collect());
+        true
+    }
+}
+
+/// However little room is left in the first row, each value gets this much.
+const LEAST_CELL_BYTES: usize = 32;
+
+/// A header line, a line for each row, and notices that start with `-- `.
+///
+/// A bare `NULL` is SQL's. Text is quoted where it could be taken for that, for nothing, for binary data, for a
+/// notice or for more than one value.
+pub(crate) struct Table {
+    text: String,
+    dialect: Dialect,
+    max_rows: usize,
+    max_cell_bytes: usize,
+    max_bytes: usize,
+    rows: usize,
+    cut_cells: usize,
+    cap_hit: Option<Cap>,
+}
+
+enum Cap {
+    Rows,
+    Bytes,
+}
+
+impl Table {
+    pub fn new(dialect: Dialect, settings: &Settings) -> Self {
+        let Settings { max_rows, max_cell_bytes, max_bytes, .. } = *settings;
+        Table {
+            text: String::new(),
+            dialect,
+            max_rows,
+            max_cell_bytes,
+            max_bytes,
+            rows: 0,
+            cut_cells: 0,
+            cap_hit: None,
+        }
+    }
+
+    fn write_line(&mut self, cells: &mut dyn Iterator<Item = Cell<'_>>) {
+        for (index, cell) in cells.enumerate() {
+            if index > 0 {
+                self.text.push(',');
+            }
+            // Later rows are dropped whole if they do not fit, but the first one is always shown.
+            let left = if self.rows == 0 { self.max_bytes.saturating_sub(self.text.len()) } else { usize::MAX };
+            let room = self.max_cell_bytes.min(left.max(LEAST_CELL_BYTES));
+            match cell {
+                Cell::Null => self.text.push_str("NULL"),
+                Cell::Binary(bytes) => self.write_binary(bytes, room),
+                Cell::Text(bytes) => match std::str::from_utf8(bytes) {
+                    Ok(text) => self.write_text(text, room),
+                    Err(_) => self.write_binary(bytes, room),
+                },
+            }
+        }
+    }
+
+    fn write_text(&mut self, whole: &str, room: usize) {
+        let text = &whole[..whole.floor_char_boundary(room)];
+        let is_ambiguous = matches!(text, "" | "NULL")
+            || text.bytes().any(|byte| matches!(byte, b',' | b'"' | b'\n' | b'\r'))
+            || text.trim().len() < text.len()
+            || text.starts_with("--")
+            || text.starts_with(self.dialect.hex_marks().0);
+        if is_ambiguous {
+            self.text.push('"');
+            self.text.push_str(&text.replace('"', "\"\""));
+        } else {
+            self.text.push_str(text);
+        }
+        self.mark_cut(whole.len() - text.len());
+        if is_ambiguous {
+            self.text.push('"');
+        }
+    }
+
+    fn write_binary(&mut self, whole: &[u8], room: usize) {
+        let (bytes, (before, after)) = (&whole[..whole.len().min(room / 2)], self.dialect.hex_marks());
+        self.text.push_str(before);
+        bytes.iter().for_each(|byte| _ = write!(self.text, "{byte:02x}"));
+        self.mark_cut(whole.len() - bytes.len());
+        self.text.push_str(after);
+    }
+
+    fn mark_cut(&mut self, bytes_left_out: usize) {
+        if bytes_left_out > 0 {
+            self.cut_cells += 1;
+            let _ = write!(self.text, "…[+{bytes_left_out} bytes]");
+        }
+    }
+
+    pub fn finish(mut self) -> String {
+        let (rows, text) = (self.rows, &mut self.text);
+        let go_on = format!("Aggregate, filter, or page with ORDER BY … LIMIT {rows} OFFSET {rows}.");
+        let _ = match self.cap_hit {
+            Some(Cap::Rows) => write!(text, "\n-- truncated at the row cap: these are the first {rows} rows. {go_on}"),
+            Some(Cap::Bytes) => write!(
+                text,
+                "\n-- truncated at the cap of {} bytes: these are the first {rows} rows. Select fewer columns. {go_on}",
+                self.max_bytes
+            ),
+            None if rows == 0 => write!(text, "\n-- 0 rows"),
+            None => Ok(()),
+        };
+        if self.cut_cells > 0 {
+            let (count, cap) = (self.cut_cells, self.max_cell_bytes);
+            let _ = write!(
+                text,
+                "\n-- truncated {count} value(s) at …[+N bytes]; the cell cap is {cap} bytes. Read on with substr()."
+            );
+        }
+        self.text
+    }
+}
+
+impl Sink for Table {
+    fn columns(&mut self, names: &mut dyn Iterator<Item = &str>) {
+        self.text.clear();
+        self.write_line(&mut names.map(|name| Cell::Text(name.as_bytes())));
+    }
+
+    fn row(&mut self, cells: &mut dyn Iterator<Item = Cell<'_>>) -> bool {
+        if self.cap_hit.is_some() || self.rows == self.max_rows {
+            self.cap_hit.get_or_insert(Cap::Rows);
+            return false;
+        }
+        let before = (self.text.len(), self.cut_cells);
+        self.text.push('\n');
+        self.write_line(cells);
+        if self.text.len() > self.max_bytes && self.rows > 0 {
+            self.text.truncate(before.0);
+            (self.cut_cells, self.cap_hit) = (before.1, Some(Cap::Bytes));
+            return false;
+        }
+        self.rows += 1;
+        true
+    }
+}

@@ -1,0 +1,51 @@
+//! The database tools, on real engines.
+
+mod sqlite;
+
+use mcp_ferrule::{prelude::*, serde_json::Value};
+use mcp_ferrule_db::{Database, Settings};
+
+/// The tools of one database. A tool's failure is the `Err`.
+struct Tools(Client);
+
+impl Tools {
+    async fn open(source: &str, change: impl FnOnce(&mut Settings)) -> Self {
+        let mut settings = Settings::default();
+        change(&mut settings);
+        let server = mcp_ferrule_db::mount(Server::new("test", "1"), Database::open(source, &settings).unwrap());
+        Tools(Client::local(server).connect().await.unwrap())
+    }
+
+    async fn call(&self, tool: &str, arguments: Value) -> Result<String, String> {
+        let output = self.0.call(tool, arguments).await.unwrap();
+        if output.is_error { Err(output.text()) } else { Ok(output.text()) }
+    }
+
+    async fn query(&self, sql: &str) -> Result<String, String> {
+        self.call("query", json!({"sql": sql})).await
+    }
+
+    /// Runs the cases of `tests/cases/sql` for `engine`.
+    async fn pass_cases(&self, engine: &str) {
+        let (cases, mut failures) = (testkit::cases("sql"), Vec::new());
+        let cases: Vec<_> = cases.iter().filter(|case| case["engine"] == engine).collect();
+        assert!(cases.len() > 20);
+        for case in cases {
+            let outcome = self.query(case["sql"].as_str().unwrap()).await;
+            let has = |text: &str, part: &Value| text.to_lowercase().contains(&part.as_str().unwrap().to_lowercase());
+            let is_right = match (case["kind"].as_str().unwrap(), &outcome) {
+                ("allow", Ok(text)) => !text.ends_with("-- 0 rows"),
+                ("value", Ok(text)) => case["expect"].as_array().unwrap().iter().all(|part| has(text, part)),
+                (kind, outcome) => kind == "refuse" && outcome.is_err(),
+            };
+            failures.extend((!is_right).then(|| format!("{}: {}\n    {outcome:?}", case["kind"], case["sql"])));
+        }
+        assert!(failures.is_empty(), "{}", failures.join("\n"));
+        let notes = self.query("SELECT body FROM notes ORDER BY id").await.unwrap();
+        assert_eq!(notes, "body\nfirst; second\nDROP TABLE notes\n\"\"\nNULL\n\"NULL\"");
+    }
+}
+
+fn fixture(engine: &str) -> String {
+    std::fs::read_to_string(testkit::repo(&format!("tests/cases/sql/fixture.{engine}.sql"))).unwrap()
+}

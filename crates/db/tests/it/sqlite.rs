@@ -1,0 +1,151 @@
+//! SQLite, and all that is the same on every engine.
+
+use std::time::Duration;
+
+use mcp_ferrule::prelude::*;
+use mcp_ferrule_db::{Database, Settings};
+use tempfile::TempDir;
+use testkit::assert_has;
+
+use crate::{Tools, fixture};
+
+const ENDLESS: &str = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n)";
+
+fn create(sql: &str) -> (TempDir, String) {
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("shop.db").to_str().unwrap().to_owned();
+    rusqlite::Connection::open(&path).unwrap().execute_batch(sql).unwrap();
+    (dir, path)
+}
+
+#[tokio::test]
+async fn every_case_passes_and_leaves_the_file_as_it_was() {
+    let (dir, path) = create(
+        &(fixture("sqlite")
+            + "CREATE VIRTUAL TABLE boxes USING rtree(id, low, high); INSERT INTO boxes VALUES (1, 2, 3);"),
+    );
+    let before = std::fs::read(&path).unwrap();
+    let tools = Tools::open(&path, |_| {}).await;
+    tools.pass_cases("sqlite").await;
+    assert_eq!(tools.query("SELECT id FROM boxes").await.unwrap(), "id\n1");
+    assert_has!(tools.query("DELETE FROM boxes_node RETURNING 1").await.unwrap_err(), "may not be modified");
+    assert!(std::fs::read(&path).unwrap() == before && dir.path().read_dir().unwrap().count() == 1);
+}
+
+#[tokio::test]
+async fn values_cannot_be_mistaken_for_each_other() {
+    let (_dir, path) = create(&fixture("sqlite"));
+    let tools = Tools::open(&path, |_| {}).await;
+    let sql = "SELECT 0.1 + 0.2 AS a, 5.0 AS a, x'00ff' AS b, 'x''00ff''' AS b, ' ' AS c, 'say \"hi\"' AS d, '-- 0 rows' AS e";
+    assert_eq!(
+        tools.query(sql).await.unwrap(),
+        "a,a,b,b,c,d,e\n0.30000000000000004,5.0,x'00ff',\"x'00ff'\",\" \",\"say \"\"hi\"\"\",\"-- 0 rows\""
+    );
+    assert_eq!(tools.query("SELECT id, body FROM notes WHERE 0").await.unwrap(), "id,body\n-- 0 rows");
+    assert_eq!(tools.query("SELECT raw FROM odd WHERE id = 2").await.unwrap(), "raw\nx'6265666f7265ff6166746572'");
+}
+
+#[tokio::test]
+async fn each_cap_stops_the_query_and_says_so() {
+    let (_dir, path) = create("CREATE TABLE t (a)");
+    let tools = Tools::open(&path, |_| {}).await;
+    let text = tools.query(&format!("{ENDLESS} SELECT i FROM n")).await.unwrap();
+    assert_has!(text, "\n200\n-- truncated at the row cap", "OFFSET 200");
+    assert!(!tools.query(&format!("{ENDLESS} SELECT i FROM n LIMIT 200")).await.unwrap().contains("truncated"));
+    let text = tools.query(&format!("{ENDLESS} SELECT printf('%.5000c', 'x') FROM n")).await.unwrap();
+    assert_has!(text, "truncated at the cap of 65536 bytes: these are the first 13 rows");
+    let text = tools.query("SELECT printf('%.10000c', '中') AS a, zeroblob(1000000) AS b").await.unwrap();
+    assert_has!(text, "中…[+21810 bytes],", "00…[+995904 bytes]'", "truncated 2 value(s)");
+    let wide = format!("SELECT {}", ["printf('%.9000c', 'x') AS a"; 100].join(","));
+    assert!(tools.query(&wide).await.unwrap().len() < 72_000);
+}
+
+#[tokio::test]
+async fn a_timeout_or_cancellation_frees_the_connection() {
+    let (_dir, path) = create("CREATE TABLE t (a)");
+    let endless = format!("{ENDLESS} SELECT count(*) FROM n");
+    let tools = Tools::open(&path, |it| (it.pool_size, it.timeout) = (1, Duration::from_millis(200))).await;
+    assert_has!(tools.query(&endless).await.unwrap_err(), "timed out after 200ms");
+    assert!(tools.query("SELECT 1").await.is_ok());
+    let tools = Tools::open(&path, |it| (it.pool_size, it.timeout) = (1, Duration::from_secs(3600))).await;
+    assert!(tokio::time::timeout(Duration::from_millis(100), tools.query(&endless)).await.is_err());
+    assert!(tokio::time::timeout(testkit::PATIENCE, tools.query("SELECT 1")).await.unwrap().is_ok());
+}
+
+#[tokio::test]
+async fn errors_say_how_to_fix_the_sql() {
+    let (_dir, path) = create(&fixture("sqlite"));
+    let tools = Tools::open(&path, |_| {}).await;
+    assert_has!(tools.query("SELECT * FROM custmers").await.unwrap_err(), "no such table", "Did you mean customers");
+    assert_has!(
+        tools.query("SELECT id,\n  \"nmae\" FROM customers").await.unwrap_err(),
+        "line 2, column 3",
+        "Did you mean name?"
+    );
+    assert_has!(tools.query("SELECT zzz FROM notes").await.unwrap_err(), "The columns are: id, body.");
+    assert_has!(tools.query("UPDATE notes SET body = 1").await.unwrap_err(), "Refused: UPDATE of notes");
+    assert_has!(tools.query("SELECT 1; SELECT 2").await.unwrap_err(), "more than one statement");
+    assert_has!(tools.query("SELECT ?").await.unwrap_err(), "Placeholders");
+    assert!(tools.query("-- nothing").await.is_err() && tools.query("SELECT 1\0; junk").await.is_err());
+}
+
+#[tokio::test]
+async fn the_schema_is_a_line_a_table() {
+    let extra = "CREATE TABLE lines (a INT, b INT, PRIMARY KEY (b, a)); CREATE VIEW broken AS SELECT * FROM gone;
+                 CREATE TABLE parts (a INT, b INT, FOREIGN KEY (b, a) REFERENCES LINES);";
+    let (_dir, path) = create(&(fixture("sqlite") + extra));
+    let tools = Tools::open(&path, |_| {}).await;
+    let text = tools.call("list_tables", json!({})).await.unwrap();
+    assert_has!(
+        text,
+        "\ncustomers(id integer PK, name text, country text, referrer_id integer -> customers(id))\n",
+        "\"Sales / Región\"(\"Net Total\" real)",
+        "lines(a int, b int, (b, a) PK)",
+        "parts(a int, b int, (b, a) -> lines)",
+        "broken() view",
+    );
+    assert!(!text.contains("docs_data"));
+    let text = tools.call("describe_table", json!({"table": "ORDERS"})).await.unwrap();
+    assert_has!(
+        text,
+        "status text not null default 'new'",
+        "index: orders_customer (customer_id)",
+        "'on hold'",
+        "rows: 3"
+    );
+    assert_has!(tools.call("describe_table", json!({"table": "\"Sales / Región\""})).await.unwrap(), "rows: 1");
+    assert_has!(tools.call("describe_table", json!({"table": "order'; --"})).await.unwrap_err(), "No such table");
+}
+
+#[tokio::test]
+async fn thousands_of_tables_come_as_names_in_pages() {
+    let tables: String = (0..1200).map(|n| format!("CREATE TABLE t{n:04} (id INTEGER PRIMARY KEY);")).collect();
+    let (_dir, path) = create(&format!("BEGIN; {tables} COMMIT"));
+    let tools = Tools::open(&path, |_| {}).await;
+    assert_has!(
+        tools.call("list_tables", json!({})).await.unwrap(),
+        "t0499\n-- Names 1 to 500 of 1200",
+        "cursor=\"500\""
+    );
+    assert_has!(tools.call("list_tables", json!({"cursor": "1000"})).await.unwrap(), "t1199\n-- Names 1001 to 1200");
+    assert_eq!(
+        tools.call("list_tables", json!({"pattern": "T%199"})).await.unwrap(),
+        "t0199(id integer PK)\nt1199(id integer PK)"
+    );
+    assert!(tools.call("list_tables", json!({"cursor": "x"})).await.is_err());
+}
+
+#[tokio::test]
+async fn a_wrong_path_creates_nothing_and_a_replaced_file_is_seen() {
+    let (dir, path) = create("CREATE TABLE t (a); INSERT INTO t VALUES (1)");
+    assert_has!(Database::open(&format!("{path}x"), &Settings::default()).err().unwrap(), "shop.dbx");
+    assert_eq!(dir.path().read_dir().unwrap().count(), 1);
+    let text = testkit::repo("Cargo.toml");
+    assert_has!(Database::open(text.to_str().unwrap(), &Settings::default()).err().unwrap(), "not a database");
+
+    let tools = Tools::open(&format!("sqlite://{path}?mode=rw"), |_| {}).await;
+    assert_eq!(tools.query("SELECT a FROM t").await.unwrap(), "a\n1");
+    let (_other, newer) = create("CREATE TABLE t (a); CREATE TABLE u (a); INSERT INTO t VALUES (2)");
+    std::fs::rename(newer, &path).unwrap();
+    assert_eq!(tools.query("SELECT a FROM t").await.unwrap(), "a\n2");
+}

@@ -1,0 +1,5 @@
+//! Joins MCP servers into one.
+
+mod router;
+
+pub use crate::router::{Router, Source};
