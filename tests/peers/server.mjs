@@ -1,5 +1,7 @@
-// A server on the official TypeScript SDK 2, which speaks 2026-07-28: server.mjs [PORT]
-import { createServer } from 'node:http';
+// A server on the official TypeScript SDK 2, which speaks 2026-07-28: server.mjs [PORT [CERTIFICATE KEY]]
+import { readFileSync } from 'node:fs';
+import http from 'node:http';
+import https from 'node:https';
 import { toNodeHandler } from '@modelcontextprotocol/node';
 import { McpServer, acceptedContent, createMcpHandler, inputRequired } from '@modelcontextprotocol/server';
 import { serveStdio } from '@modelcontextprotocol/server/stdio';
@@ -26,5 +28,7 @@ function build() {
   return server;
 }
 
-if (process.argv[2]) createServer(toNodeHandler(createMcpHandler(build))).listen(Number(process.argv[2]), '127.0.0.1');
+const [port, ...files] = process.argv.slice(2);
+const [cert, key] = files.map((path) => readFileSync(path));
+if (port) (cert ? https : http).createServer({ cert, key }, toNodeHandler(createMcpHandler(build))).listen(Number(port), '127.0.0.1');
 else serveStdio(build);

@@ -17,7 +17,7 @@ fn stdio() -> Result<()> {
         ("One at a time, over sockets", "seq --sockets", ""),
         ("List 200 tools", "list --min-tools 200", "--tools 199"),
         ("1 MiB echo", "big", ""),
-        ("16 MiB echo", "big --bytes 16777216", ""),
+        ("8 MiB echo", "big --bytes 8388608", ""),
     ] {
         compare(name, "cpu_us", &[ECHO, RMCP, FLOOR].map(|server| format!("{load} -- {server} {options}")))?;
     }

@@ -174,3 +174,35 @@ async fn long_folders_and_files_come_in_pages() {
         assert!(whole == text, "{path}");
     }
 }
+
+#[tokio::test]
+async fn only_named_hosts_are_fetched_from() {
+    use axum::{response::Redirect, routing::get};
+    let listen = async || tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let (named, other) = (listen().await, listen().await);
+    let (host, elsewhere) =
+        (named.local_addr().unwrap().to_string(), format!("http://{}/data", other.local_addr().unwrap()));
+    let away = Redirect::temporary(&elsewhere);
+    let app = axum::Router::new()
+        .route("/data", get(async || "{\"n\":\n9007199254740993.10}"))
+        .route("/near", get(async || Redirect::temporary("/data")))
+        .route("/loop", get(async || Redirect::temporary("/loop")))
+        .route("/away", get(async || away))
+        .route("/page", get(async || "<html>"))
+        .route("/huge", get(async || "1".repeat(3 << 20)));
+    tokio::spawn(axum::serve(other, app.clone()).into_future());
+    tokio::spawn(axum::serve(named, app).into_future());
+
+    let client =
+        connect(|server| mcp_ferrule_basics::Hosts::new(std::slice::from_ref(&host)).unwrap().mount(server)).await;
+    let fetch = async |url: String| call(&client, "fetch_json_data", json!({"url": url})).await;
+    assert_eq!(fetch(format!("http://{host}/near")).await.unwrap(), r#"{"n": 9007199254740993.10}"#);
+    for (path, cause) in
+        [("away", "not allowed"), ("loop", "redirects"), ("page", "not JSON"), ("huge", "limit"), ("none", "404")]
+    {
+        assert_has!(fetch(format!("http://{host}/{path}")).await.unwrap_err(), cause);
+    }
+    for url in [elsewhere.clone(), elsewhere.replace("//", &format!("//{host}@")), format!("ftp://{host}/data")] {
+        assert_has!(fetch(url).await.unwrap_err(), "not allowed");
+    }
+}

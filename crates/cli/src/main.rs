@@ -2,6 +2,7 @@
 
 mod commands;
 mod exit;
+mod home;
 mod sources;
 mod terminal;
 
@@ -11,7 +12,7 @@ use clap::{Parser, Subcommand};
 use tracing_subscriber::{filter::Targets, prelude::*};
 
 use crate::{
-    commands::{inspect, serve},
+    commands::{inspect, login, serve},
     exit::Failure,
 };
 
@@ -49,6 +50,9 @@ enum Command {
     /// Fill in a prompt
     #[command(after_help = "Example: ferrule prompt --db shop.db explore_database question='Who buys most?'")]
     Prompt(inspect::Invoke),
+    /// Sign in to a server that uses OAuth, and keep its tokens
+    #[command(after_help = "Example: ferrule login https://mcp.example.com/mcp")]
+    Login(login::Login),
 }
 
 impl Command {
@@ -61,6 +65,7 @@ impl Command {
             Command::Read(read) => read.run().await,
             Command::Prompts(inspect) => inspect.prompts().await,
             Command::Prompt(invoke) => invoke.prompt().await,
+            Command::Login(login) => login.run().await,
         }
     }
 }

@@ -1,15 +1,18 @@
 //! The flags that say what to serve or call, and the service that they make.
 
-use std::{ffi::OsString, path::PathBuf, time::Duration};
+use std::{ffi::OsString, path::PathBuf, sync::Arc, time::Duration};
 
 use clap::Args;
-use mcp_ferrule::{AnyService, ConnectOptions, Connection, Target, prelude::*};
-use mcp_ferrule_basics::Folder;
+use mcp_ferrule::{AnyService, ConnectOptions, OAuth, Remote, Target, prelude::*};
+use mcp_ferrule_basics::{Folder, Hosts};
 use mcp_ferrule_db::{Database, Settings};
-use mcp_ferrule_gateway::{Router, Source};
+use mcp_ferrule_gateway::{Bridge, Router, Source};
 use serde_json::Value;
 
-use crate::exit::{Exit, Failure};
+use crate::{
+    exit::{Exit, Failure},
+    home,
+};
 
 #[derive(Args)]
 #[command(next_help_heading = "Sources")]
@@ -26,6 +29,15 @@ pub struct Sources {
     /// Let --files show names that start with a dot, such as .env
     #[arg(long, requires = "files")]
     dotfiles: bool,
+    /// Let fetch_json_data reach this host
+    #[arg(long, value_name = "HOST[:PORT]")]
+    fetch: Vec<String>,
+    /// An MCP server to reach over HTTP
+    #[arg(long)]
+    url: Option<String>,
+    /// Send this header to --url; ${NAME} in it stands for a variable
+    #[arg(long, value_name = "NAME: VALUE", requires = "url")]
+    header: Vec<String>,
     /// Give COMMAND this variable: ours, or the value given
     #[arg(long, value_name = "NAME[=VALUE]", requires = "command")]
     env: Vec<String>,
@@ -68,54 +80,84 @@ fn count(text: &str) -> Result<usize, &'static str> {
     text.parse().ok().filter(|count| (1..=1 << 30).contains(count)).ok_or("give a whole number from 1 to 1073741824")
 }
 
+/// What the sources are opened for.
+#[derive(Clone, Copy)]
+pub enum Purpose {
+    /// One command of a person, which fails at once if a source does.
+    Inspect,
+    Serve {
+        has_many_clients: bool,
+        /// Then the client alone decides how long to wait.
+        is_transparent: bool,
+    },
+}
+
 /// The sources, opened.
 pub struct Opened {
     pub service: AnyService,
-    connection: Option<Connection>,
+    bridges: Vec<Arc<Bridge>>,
 }
 
 impl Opened {
     /// Ends what was started.
     pub async fn close(&self) {
-        if let Some(connection) = &self.connection {
-            connection.close().await;
+        for bridge in &self.bridges {
+            bridge.close().await;
         }
     }
 }
 
 impl Sources {
-    pub async fn open(&self) -> Result<Opened, Failure> {
-        let mut sources = Vec::new();
+    pub async fn open(&self, purpose: Purpose) -> Result<Opened, Failure> {
+        let (mut sources, mut bridges) = (Vec::new(), Vec::new());
         if let Some(server) = self.built_in().map_err(|why| Exit::Unavailable.because(why))? {
             sources.push(Source { name: "ferrule".into(), service: AnyService::new(server) });
         }
-        let mut connection = None;
-        if let Some(target) = self.target()? {
-            let mut options = ConnectOptions::default();
-            options.quiet_time = self.limits.timeout.or(options.quiet_time);
-            options.start_time = self.limits.timeout.unwrap_or(options.start_time);
-            let opened = connection.insert(Connection::open(&target, &options).await?);
-            sources.push(Source { name: target.to_string(), service: AnyService::new(opened.clone()) });
+        let mut options = ConnectOptions::default();
+        if let Purpose::Serve { is_transparent: true, .. } = purpose {
+            (options.quiet_time, options.call_time) = (None, None);
+        }
+        options.quiet_time = self.limits.timeout.or(options.quiet_time);
+        options.start_time = self.limits.timeout.unwrap_or(options.start_time);
+        for target in self.remote()?.into_iter().chain(self.child()?) {
+            let (name, has_many_clients) =
+                (target.to_string(), matches!(purpose, Purpose::Serve { has_many_clients: true, .. }));
+            let bridge = Arc::new(Bridge::new(target, options.clone(), has_many_clients));
+            if let Purpose::Inspect = purpose {
+                bridge.connect().await?;
+            }
+            sources.push(Source { name, service: AnyService::new(bridge.clone()) });
+            bridges.push(bridge);
         }
         let service = match sources.len() {
-            0 => return Err(Exit::Usage.because("Name a source: --db FILE, --basics, --files DIR or -- COMMAND")),
+            0 => {
+                return Err(Exit::Usage.because("Name a source: --db, --basics, --files, --fetch, --url or -- COMMAND"));
+            }
             1 => sources.remove(0).service,
             _ => AnyService::new(Router::new(sources)),
         };
-        Ok(Opened { service, connection })
+        Ok(Opened { service, bridges })
     }
 
-    fn target(&self) -> Result<Option<Target>, Failure> {
+    fn remote(&self) -> Result<Option<Target>, Failure> {
+        let Some(url) = &self.url else { return Ok(None) };
+        let mut remote = Remote::new(url).oauth(OAuth::stored(home::tokens()?));
+        for header in &self.header {
+            // The text is not repeated in the error, as it may be all secret.
+            let (name, value) =
+                header.split_once(':').ok_or_else(|| Exit::Usage.because("Write --header as 'Name: value'"))?;
+            remote = remote.header(name, with_variables(value)?);
+        }
+        Ok(Some(Target::Remote(remote.into())))
+    }
+
+    fn child(&self) -> Result<Option<Target>, Failure> {
         let Some((program, args)) = self.command.split_first() else { return Ok(None) };
         let mut command = Command::new(program).args(args);
         for variable in &self.env {
             command = match variable.split_once('=') {
                 Some((name, value)) => command.env(name, value),
-                None if std::env::var_os(variable).is_some() => command.pass_env(variable),
-                None => {
-                    return Err(Exit::Usage
-                        .because(format!("--env {variable}: it is not set; set it, or write {variable}=VALUE")));
-                }
+                None => command.env(variable, read_variable(variable)?),
             };
         }
         Ok(Some(Target::Command(command)))
@@ -140,9 +182,27 @@ impl Sources {
                 .insert("files".into(), json!({"folder": folder.root().to_string_lossy(), "dotfiles": self.dotfiles}));
             server = folder.mount(server);
         }
+        if !self.fetch.is_empty() {
+            settings.insert("fetch".into(), json!(self.fetch));
+            server = Hosts::new(&self.fetch)?.mount(server);
+        }
         Ok((!settings.is_empty())
             .then(|| server.state(InForce(settings.into())).resource(info).resource(settings_in_force)))
     }
+}
+
+pub fn read_variable(name: &str) -> Result<String, Failure> {
+    std::env::var(name).map_err(|_| Exit::Usage.because(format!("The environment variable {name} is not set; set it")))
+}
+
+/// Fills in each `${NAME}`. That keeps a secret off the command line, which other users can see.
+fn with_variables(text: &str) -> Result<String, Failure> {
+    let Some((before, (name, after))) =
+        text.split_once("${").and_then(|(before, rest)| Some((before, rest.split_once('}')?)))
+    else {
+        return Ok(text.to_owned());
+    };
+    Ok(format!("{before}{}{}", read_variable(name)?, with_variables(after)?))
 }
 
 impl Limits {

@@ -1,4 +1,4 @@
-//! The server that the benchmarks time: `echo [--tools N]`.
+//! The server that the benchmarks time: `echo [--http ADDR] [--tools N]`.
 
 use mcp_ferrule::{ToolDef, prelude::*, serde_json::Value};
 
@@ -22,5 +22,8 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         let tool = ToolDef::with_schema(format!("search_{n:03}"), extra["inputSchema"].clone(), search)?;
         server = server.tool(tool.description(extra["description"].as_str().unwrap_or_default()));
     }
-    Ok(server.serve_stdio().await?)
+    match option("--http") {
+        Some(address) => Ok(server.serve_http(address).await?),
+        None => Ok(server.serve_stdio().await?),
+    }
 }

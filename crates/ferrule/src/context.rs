@@ -112,6 +112,9 @@ pub struct CallInfo {
     pub progress_token: Option<Json>,
     /// Where notifications go.
     pub notifier: Option<Notifier>,
+    /// A way to ask the client while no call is open. Only the `server/discover` that opens a handshake session
+    /// has it; that session's capabilities never change.
+    pub answerer: Option<crate::Answerer>,
     /// The `Mcp-Param-*` headers, with lower-case names, if the transport has them.
     pub(crate) param_headers: Option<Vec<(String, String)>>,
     /// The id to stamp on the notifications of a `subscriptions/listen`.

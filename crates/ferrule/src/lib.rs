@@ -6,6 +6,8 @@ mod context;
 mod inbound;
 mod limits;
 mod mirror;
+#[cfg(feature = "oauth")]
+mod oauth;
 mod outbound;
 mod platform;
 mod rounds;
@@ -19,6 +21,15 @@ pub use mcp_ferrule_wire::{
 };
 pub use {schemars, serde, serde_json};
 
+#[cfg(feature = "http-client")]
+pub use reqwest;
+
+#[cfg(feature = "http-server")]
+pub use crate::inbound::http::{HttpBody, HttpOptions, HttpService};
+#[cfg(feature = "oauth")]
+pub use crate::oauth::{OAuth, TokenFile, TokenStore};
+#[cfg(feature = "http-client")]
+pub use crate::outbound::http::{Remote, http_client};
 pub use crate::{
     changes::Changes,
     client::{Call, Change, Client, ClientBuilder, Listener, list_all},
@@ -26,6 +37,7 @@ pub use crate::{
     inbound::{Endpoint, SealKeys},
     limits::Limits,
     outbound::{Answerer, Command, ConnectOptions, Connection, Target},
+    platform::{create_private_dir, private_file},
     rounds::Answers,
     server::{
         Catalog, IntoContents, IntoMessages, IntoToolOutput, MemoryTaskStore, PromptDef, Question, ResourceDef,

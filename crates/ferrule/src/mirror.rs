@@ -9,9 +9,21 @@ use crate::{Context, Error, Json, code, excerpt};
 
 pub(crate) const ANNOTATION: &str = "x-mcp-header";
 pub(crate) const PARAM_PREFIX: &str = "mcp-param-";
+#[cfg(any(feature = "http-client", feature = "http-server"))]
+pub(crate) mod header {
+    use http::HeaderName;
+
+    pub const VERSION: HeaderName = HeaderName::from_static("mcp-protocol-version");
+    pub const METHOD: HeaderName = HeaderName::from_static("mcp-method");
+    pub const NAME: HeaderName = HeaderName::from_static("mcp-name");
+    pub const SESSION: HeaderName = HeaderName::from_static("mcp-session-id");
+    pub const LAST_EVENT: HeaderName = HeaderName::from_static("last-event-id");
+}
+
 const ENCODED: (&str, &str) = ("=?base64?", "?=");
 
 /// `text` as a header value: as it is where that is safe, otherwise in Base64.
+#[cfg(feature = "http-client")]
 pub(crate) fn encode(text: &str) -> Cow<'_, str> {
     let is_plain = text.bytes().all(|byte| matches!(byte, b' '..=b'~')) && text.trim() == text;
     if is_plain && encoded_part(text).is_none() {
@@ -88,7 +100,8 @@ impl Mirrors {
             return invalid("must be on a property that is reached through `properties` alone");
         };
         let types = schema["type"].as_array().map_or(std::slice::from_ref(&schema["type"]), Vec::as_slice);
-        if !types.iter().all(|kind| matches!(kind.as_str(), Some("string" | "integer" | "boolean" | "null"))) {
+        let is_primitive = |kind: &Value| matches!(kind.as_str(), Some("string" | "integer" | "boolean"));
+        if !types.iter().any(is_primitive) || !types.iter().all(|kind| is_primitive(kind) || kind == "null") {
             return invalid("must be on a string, an integer or a boolean");
         }
         let header = format!("{PARAM_PREFIX}{}", token.to_ascii_lowercase());
@@ -108,6 +121,7 @@ impl Mirrors {
     }
 
     /// The headers to send with `arguments`.
+    #[cfg(feature = "http-client")]
     pub fn headers(&self, arguments: &Json) -> Vec<(String, String)> {
         let header =
             |(name, value): (&str, Option<Json>)| Some((name.to_owned(), encode(&text_of(&value?)).into_owned()));

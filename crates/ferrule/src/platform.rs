@@ -1,6 +1,24 @@
 //! Everything that differs between operating systems.
 
+use std::{fs, io, path::Path};
+
 pub(crate) use system::*;
+
+/// Makes a folder, and any above it, that only its owner can enter. Windows relies on the profile's own rights.
+pub fn create_private_dir(path: &Path) -> io::Result<()> {
+    let mut builder = fs::DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder.recursive(true).create(path)
+}
+
+/// Options with which a new file can be read only by its owner.
+pub fn private_file() -> fs::OpenOptions {
+    let mut options = fs::OpenOptions::new();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options
+}
 
 #[cfg(unix)]
 mod system {

@@ -96,6 +96,13 @@ pub fn digest<'a>(parts: impl IntoIterator<Item = &'a str>) -> String {
     BASE64_URL_SAFE_NO_PAD.encode(parts.into_iter().fold(Sha256::new(), hash).finalize())
 }
 
+/// Whether a host name or address, as a URL writes it, can only mean this machine.
+#[cfg(any(feature = "oauth", feature = "http-server"))]
+pub(crate) fn is_loopback(host: &str) -> bool {
+    host.eq_ignore_ascii_case("localhost")
+        || host.trim_matches(['[', ']']).parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback())
+}
+
 pub(crate) fn since_epoch() -> Duration {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
 }

@@ -1,5 +1,9 @@
 //! Joins MCP servers into one.
 
+mod bridge;
 mod router;
 
-pub use crate::router::{Router, Source};
+pub use crate::{
+    bridge::Bridge,
+    router::{Router, Source},
+};

@@ -1,5 +1,6 @@
 //! What the tests of several crates share.
 
+mod daemon;
 mod wire;
 
 use std::{
@@ -9,7 +10,10 @@ use std::{
 
 use serde_json::Value;
 
-pub use crate::wire::{Wire, fits, modern};
+pub use crate::{
+    daemon::{Certificate, Daemon, certificate, free_port},
+    wire::{Wire, fits, modern},
+};
 
 /// How long a test waits for something that should happen at once.
 pub const PATIENCE: Duration = Duration::from_secs(30);

@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use crate::{
     exit::{Exit, Failure, interrupted},
-    sources::Sources,
+    sources::{Purpose, Sources},
     terminal::{self, describe, harmless, print, print_json},
 };
 
@@ -75,7 +75,7 @@ impl Inspect {
     async fn with_client(&self, work: impl AsyncFnOnce(&Client) -> Result<(), Failure>) -> Result<(), Failure> {
         let mut opened = None;
         let run = async {
-            let service = opened.insert(self.sources.open().await?).service.clone();
+            let service = opened.insert(self.sources.open(Purpose::Inspect).await?).service.clone();
             work(&Client::local(service).connect().await?).await
         };
         let outcome = tokio::select! {

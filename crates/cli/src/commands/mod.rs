@@ -1,4 +1,5 @@
 //! One module for each group of commands.
 
 pub mod inspect;
+pub mod login;
 pub mod serve;

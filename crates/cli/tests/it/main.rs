@@ -1,6 +1,9 @@
 //! The binary, as users run it.
 
+mod bridge;
 mod commands;
+mod conformance;
+mod login;
 mod sdk_clients;
 
 use std::process::Command;

@@ -52,6 +52,12 @@ impl Client {
         ClientBuilder::new(builder::Source::Target(Target::Command(command)))
     }
 
+    /// A client of the server at a URL. Pass a [`Remote`](crate::Remote) to add headers or OAuth.
+    #[cfg(feature = "http-client")]
+    pub fn http(remote: impl Into<crate::Remote>) -> ClientBuilder {
+        ClientBuilder::new(builder::Source::Target(Target::Remote(Box::new(remote.into()))))
+    }
+
     /// A client of a service in this process, such as a [`Server`](crate::Server) under test.
     pub fn local(service: impl Service) -> ClientBuilder {
         ClientBuilder::new(builder::Source::Service(AnyService::new(service)))

@@ -106,7 +106,7 @@ impl Handshake {
             }
             _ => {
                 let method = request.method.clone();
-                let ask = |question| self.ask(endpoint, question, cx);
+                let ask = |question| self.ask(endpoint, question, cx.info().notifier.as_ref().unwrap_or(standing));
                 let reply = call_answering(&endpoint.service, request, cx, endpoint.limits.rounds, ask).await?;
                 let mut result = reply.complete()?;
                 downgrade(&mut result, &method, self.revision);
@@ -127,13 +127,17 @@ impl Handshake {
             .with("serverInfo", server.unwrap_or(Json::literal(r#"{"name":"unnamed","version":"0"}"#))))
     }
 
-    async fn ask(&self, endpoint: &Endpoint, mut question: Request, cx: &Context) -> Result<Object, Error> {
+    pub async fn ask(
+        &self,
+        endpoint: &Endpoint,
+        mut question: Request,
+        Notifier(outlet): &Notifier,
+    ) -> Result<Object, Error> {
         self.capabilities.check(&question)?;
         if question.params.get_str("mode").as_deref() == Some("url") {
             question.params.set_default("elicitationId", Json::string(&random_id()));
         }
         let unreachable = || Error::local(ErrorKind::Connection, "The client can no longer be asked");
-        let outlet = &cx.info().notifier.as_ref().ok_or_else(unreachable)?.0;
         let (sender, answer) = oneshot::channel();
         let id = {
             let mut open = self.questions.lock();

@@ -2,6 +2,8 @@
 
 mod downgrade;
 mod handshake;
+#[cfg(feature = "http-server")]
+pub(crate) mod http;
 mod modern;
 mod seal;
 mod session;

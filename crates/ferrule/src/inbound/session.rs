@@ -13,12 +13,13 @@ use parking_lot::Mutex;
 
 use super::{Endpoint, handshake::Handshake, modern};
 use crate::{
-    CallInfo, Caller, Context, Conversation, Error, Method, Notifier, Object, Request, Revision, meta, util::Latch,
+    Answerer, CallInfo, Caller, Context, Conversation, Error, Method, Notifier, Object, Request, Revision, meta,
+    util::Latch,
 };
 
 pub(super) struct Session {
     pub endpoint: Arc<Endpoint>,
-    pub caller: Caller,
+    caller: Caller,
     conversation: Conversation,
     /// Where notifications go that belong to no call.
     standing: Notifier,
@@ -163,7 +164,13 @@ impl Session {
         }
     }
 
-    fn admit(&self, id: &Id, request: &mut Request, is_modern: bool, mut info: CallInfo) -> Result<Context, Error> {
+    fn admit(
+        self: &Arc<Self>,
+        id: &Id,
+        request: &mut Request,
+        is_modern: bool,
+        mut info: CallInfo,
+    ) -> Result<Context, Error> {
         let mut calls = self.calls.lock();
         if calls.len() >= self.endpoint.limits.calls {
             return Err(too_many_calls(self.endpoint.limits.calls));
@@ -179,9 +186,22 @@ impl Session {
             if request.method == Method::Initialize && self.handshake.set(Handshake::open(request)?).is_err() {
                 return Err(Error::invalid_request("This session is already initialized; go on with other requests"));
             }
+            info.answerer = (request.method == Method::Initialize).then(|| self.answerer());
             self.handshake.get().map(|handshake| handshake.admit(request, &mut info)).transpose()?;
         }
         Ok(entry.insert(Context::new(info)).clone())
+    }
+
+    fn answerer(self: &Arc<Self>) -> Answerer {
+        let session = Arc::downgrade(self);
+        Arc::new(move |question| {
+            let session = session.upgrade();
+            Box::pin(async move {
+                let open = session.as_ref().and_then(|session| Some((session, session.handshake.get()?)));
+                let (session, handshake) = open.ok_or_else(|| Error::internal("The client has gone"))?;
+                handshake.ask(&session.endpoint, question, &session.standing).await
+            })
+        })
     }
 
     /// Starts passing changes of the lists to a handshake client.
@@ -209,7 +229,7 @@ pub(super) fn no_batches() -> Error {
     Error::invalid_request("Only revision 2025-03-26 has batches; send each message on its own")
 }
 
-pub(super) fn too_many_calls(limit: usize) -> Error {
+fn too_many_calls(limit: usize) -> Error {
     Error::internal(format!("There are already {limit} calls in flight; wait for some to finish, then send this again"))
         .with_http_status(503)
 }

@@ -9,30 +9,53 @@ use super::{Channel, ConnectOptions, Era, Inner, Target, Transport, handshake::H
 use crate::{CallInfo, Context, Error, ErrorKind, Json, Method, Object, Request, Revision, code};
 
 pub(super) async fn open(target: &Target, options: &ConnectOptions) -> Result<Inner, Error> {
+    let handshake = options.revision.or(Some(Revision::LATEST_HANDSHAKE));
     match target {
         Target::Command(command) => {
-            let start = |revision| async move {
-                let link = Link::new(options);
-                let channel = Channel::new(stdio::start(command, &link).await?, link);
-                let agreed = timeout(options.start_time, negotiate(channel.clone(), options, revision)).await;
-                agreed.unwrap_or_else(|_| Err(too_slow(target, options, &channel.link)))
-            };
+            let start = |revision| attempt(target, options, revision, |link| stdio::start(command, link));
             let opened = match start(options.revision).await {
                 // Some servers exit on a method that they do not know.
                 Err(error) if error.kind() == ErrorKind::Connection && options.revision.is_none() => {
-                    start(Some(Revision::LATEST_HANDSHAKE)).await
+                    start(handshake).await
                 }
                 opened => opened,
             };
             opened.map_err(|error| command.explain_failed_start(error))
         }
+        #[cfg(feature = "http-client")]
+        Target::Remote(remote) => {
+            let http = super::http::Http::new(remote)?;
+            match attempt(target, options, options.revision, |link| http.clone().streamable(link)).await {
+                Err(error)
+                    if matches!(error.http_status(), Some(400 | 404 | 405))
+                        && options.revision != Some(Revision::MODERN) =>
+                {
+                    attempt(target, options, handshake, |link| http.legacy(link)).await.map_err(|_| error)
+                }
+                opened => opened,
+            }
+        }
     }
 }
 
-fn too_slow(target: &Target, options: &ConnectOptions, link: &Link) -> Error {
-    let message =
-        format!("{target} did not answer within {:?}; is it an MCP server?{}", options.start_time, link.stderr.quote());
-    Error::local(ErrorKind::Timeout, message)
+async fn attempt<F>(
+    target: &Target,
+    options: &ConnectOptions,
+    revision: Option<Revision>,
+    start: impl FnOnce(Arc<Link>) -> F,
+) -> Result<Inner, Error>
+where
+    F: Future<Output = Result<Arc<dyn Transport>, Error>>,
+{
+    let link = Link::new(options);
+    let connect = async { negotiate(Channel::new(start(link.clone()).await?, link.clone()), options, revision).await };
+    timeout(options.start_time, connect).await.unwrap_or_else(|_| {
+        let (time, stderr) = (options.start_time, link.stderr.quote());
+        Err(Error::local(
+            ErrorKind::Timeout,
+            format!("{target} did not answer within {time:?}; is it an MCP server?{stderr}"),
+        ))
+    })
 }
 
 impl Channel {
@@ -71,7 +94,7 @@ async fn probe_then_fall_back(channel: &Channel, options: &ConnectOptions) -> Re
             Probed::Modern(discovery) => return Ok((Era::Modern, discovery)),
             Probed::Handshake(revision) => revision,
         },
-        () = sleep(options.probe_time), if !channel.transport.attributes_questions() => Revision::LATEST_HANDSHAKE,
+        () = sleep(options.probe_time), if !channel.transport.has_stream_per_call() => Revision::LATEST_HANDSHAKE,
     };
     // A server that was only slow to start now has both requests. If it accepts `initialize` it may have settled
     // on that era, so that answer counts; the probe's counts if it refuses or ignores `initialize`.
@@ -128,7 +151,10 @@ async fn probe(channel: &Channel) -> Result<Probed, Error> {
             earlier => Ok(Probed::Handshake(earlier.unwrap_or(Revision::LATEST_HANDSHAKE))),
         },
         Err(error) if matches!(error.code(), code::HEADER_MISMATCH | code::MISSING_CAPABILITY) => Err(error),
-        Err(error) if error.kind() == ErrorKind::Protocol => Ok(Probed::Handshake(Revision::LATEST_HANDSHAKE)),
+        Err(error) if error.kind() == ErrorKind::Unauthorized => Err(error),
+        Err(error) if error.kind() == ErrorKind::Protocol || error.http_status().is_some() => {
+            Ok(Probed::Handshake(Revision::LATEST_HANDSHAKE))
+        }
         Err(error) => Err(error),
     }
 }

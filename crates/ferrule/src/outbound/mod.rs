@@ -3,6 +3,8 @@
 mod connect;
 mod floor;
 mod handshake;
+#[cfg(feature = "http-client")]
+pub(crate) mod http;
 mod link;
 mod modern;
 mod parking;
@@ -25,12 +27,17 @@ use crate::{
 pub enum Target {
     /// A program to start, which speaks on its stdin and stdout.
     Command(Command),
+    /// A URL, which speaks Streamable HTTP or the older HTTP+SSE.
+    #[cfg(feature = "http-client")]
+    Remote(Box<http::Remote>),
 }
 
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Target::Command(command) => command.fmt(f),
+            #[cfg(feature = "http-client")]
+            Target::Remote(remote) => remote.fmt(f),
         }
     }
 }
@@ -86,13 +93,9 @@ trait Transport: Send + Sync {
     /// Sends a notification or a response.
     fn post(self: Arc<Self>, message: Vec<u8>) -> Delivery;
 
-    /// Whether dropping the future of a request is all that it takes to cancel it.
-    fn cancels_by_closing(&self) -> bool {
-        false
-    }
-
-    /// Whether a handshake server's questions say which call they belong to.
-    fn attributes_questions(&self) -> bool {
+    /// Whether each request has headers and a response stream of its own, as in Streamable HTTP. Then it is clear
+    /// which call a question belongs to, and a modern call is cancelled by closing its stream.
+    fn has_stream_per_call(&self) -> bool {
         false
     }
 
@@ -127,6 +130,7 @@ struct Inner {
 struct Channel {
     transport: Arc<dyn Transport>,
     link: Arc<Link>,
+    /// What we call ourselves.
     client: Json,
 }
 

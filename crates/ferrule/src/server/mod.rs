@@ -161,4 +161,12 @@ impl Server {
     pub async fn serve_stdio(self) -> io::Result<()> {
         Endpoint::new(self).serve_stdio().await
     }
+
+    /// Serves Streamable HTTP at `/mcp` on `address`, with the default [`HttpOptions`](crate::HttpOptions).
+    #[cfg(feature = "http-server")]
+    pub async fn serve_http(self, address: impl tokio::net::ToSocketAddrs) -> io::Result<()> {
+        let listener = tokio::net::TcpListener::bind(address).await?;
+        Endpoint::new(self).http(crate::HttpOptions::default()).serve(listener, std::future::pending()).await;
+        Ok(())
+    }
 }

@@ -1,6 +1,7 @@
 //! The library, through its public API.
 
 mod client;
+mod http;
 mod questions;
 mod server;
 mod stdio;

@@ -42,7 +42,7 @@ impl LiveCall {
         let entrant = (may_be_asked && request.method.may_ask()).then(|| Entrant {
             party,
             subject: foldhash::fast::FixedState::default().hash_one((&request.method, request.target().ok())),
-            can_answer: !channel.transport.attributes_questions() && cx.capabilities().answers_questions(),
+            can_answer: !channel.transport.has_stream_per_call() && cx.capabilities().answers_questions(),
         });
         let open = |is_impatient| link.table.lock().open(cx, party, entrant, is_impatient, link.options.limits.calls);
         let id = match open(false) {
@@ -56,8 +56,8 @@ impl LiveCall {
             request.meta.set(meta::PROGRESS_TOKEN, Id::Number(id).to_json());
         }
         // Nothing can be cancelled before the era is known, and `initialize` never.
-        let needs_cancelling =
-            !matches!(request.method, Method::Initialize | Method::Discover) && !channel.transport.cancels_by_closing();
+        let cancels_by_closing = channel.transport.has_stream_per_call() && link.handshake().is_none();
+        let needs_cancelling = !(matches!(request.method, Method::Initialize | Method::Discover) || cancels_by_closing);
         let delivery = Some(channel.transport.clone().request(id, &request, cx));
         Ok(LiveCall { link, id, method: request.method, delivery, needs_cancelling })
     }

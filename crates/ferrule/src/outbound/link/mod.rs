@@ -24,7 +24,9 @@ use super::{
     floor::{Entrant, Floor, Verdict},
     stdio::StderrTail,
 };
-use crate::{Changes, Context, Error, ErrorKind, Method, Object, Request, Revision, meta, util::wait_until};
+use crate::{
+    Changes, Context, Error, ErrorKind, Method, Object, Request, Revision, meta, mirror::Mirrors, util::wait_until,
+};
 
 /// How long a question of unclear ownership is held before it is refused.
 const PATIENCE_FOR_AN_OWNER: Duration = Duration::from_secs(10);
@@ -38,6 +40,8 @@ pub(super) struct Link {
     pub options: ConnectOptions,
     pub changes: Changes,
     pub stderr: StderrTail,
+    /// The tools that were seen to mirror arguments in headers.
+    pub mirrors: Mutex<HashMap<String, Mirrors>>,
     table: Mutex<Table>,
     /// Notified when a call ends or the link fails.
     vacated: Notify,
@@ -76,9 +80,9 @@ fn own_id(json: Option<&crate::Json>) -> Option<u64> {
 
 impl Link {
     pub fn new(options: &ConnectOptions) -> Arc<Self> {
-        let (changes, stderr, table, vacated, transport, handshake) = Default::default();
+        let (changes, stderr, mirrors, table, vacated, transport, handshake) = Default::default();
         let (options, runtime, errands) = (options.clone(), Handle::current(), Arc::new(Semaphore::new(MAX_ERRANDS)));
-        Arc::new(Link { options, changes, stderr, table, vacated, transport, handshake, runtime, errands })
+        Arc::new(Link { options, changes, stderr, mirrors, table, vacated, transport, handshake, runtime, errands })
     }
 
     pub fn attach(&self, transport: &Arc<dyn Transport>) {
@@ -126,7 +130,9 @@ impl Link {
         };
         match message {
             Ok(Message::Response(id, outcome)) => {
-                call_of(id).into_iter().for_each(|call| self.settle(call, outcome.clone()))
+                if let Some(call) = call_of(id) {
+                    self.settle(call, outcome);
+                }
             }
             Ok(Message::Notification(notification)) => self.on_notification(notification, origin),
             Ok(Message::Request(id, request)) => self.on_request(id, request, origin),
@@ -138,6 +144,11 @@ impl Link {
             // Banners and logs on stdout are against the rules, but common.
             Err(Malformed { error, .. }) => tracing::debug!("ignored output of a server: {error}"),
         }
+    }
+
+    #[cfg(feature = "http-client")]
+    pub fn is_settled(&self, call: u64) -> bool {
+        self.table.lock().slots.get(&call).is_none_or(|slot| slot.outcome.is_some())
     }
 
     pub fn settle(self: &Arc<Self>, call: u64, outcome: Result<Object, Error>) {
@@ -271,7 +282,7 @@ impl Link {
     }
 
     /// Runs `work` in the background, unless a server has already caused too much of that.
-    fn errand(&self, work: impl Future<Output = ()> + Send + 'static) {
+    pub fn errand(&self, work: impl Future<Output = ()> + Send + 'static) {
         if let Ok(permit) = self.errands.clone().try_acquire_owned() {
             self.runtime.spawn(async move { (work.await, permit) });
         }

@@ -1,0 +1,134 @@
+//! `ferrule login`, against a real authorization server. The protected server is ours, behind a middleware that
+//! takes any token for its audience that the test has not revoked.
+
+use std::{
+    collections::HashSet,
+    io::{BufRead, BufReader},
+    os::unix::fs::PermissionsExt,
+    process::{Command, Stdio},
+    sync::{Arc, Mutex},
+};
+
+use axum::{extract::Request, http::StatusCode, middleware::Next, response::IntoResponse, routing::get};
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+use mcp_ferrule::{Caller, Endpoint, HttpOptions, prelude::*};
+use serde_json::Value;
+use testkit::{Daemon, Wire, assert_has, modern, node, peer};
+
+use crate::{Run, ferrule};
+
+#[tool]
+async fn whoami(cx: Context) -> String {
+    cx.caller().subject().unwrap_or_default().to_owned()
+}
+
+#[derive(Default)]
+struct Tokens {
+    seen: HashSet<String>,
+    revoked: HashSet<String>,
+}
+
+struct Protected {
+    url: String,
+    tokens: Arc<Mutex<Tokens>>,
+    home: tempfile::TempDir,
+    _parts: (Daemon, tokio::runtime::Runtime),
+}
+
+impl Protected {
+    fn start() -> Self {
+        let issuer = Daemon::start(Command::new(node()).args([&peer("issuer.mjs"), "{port}"]));
+        let runtime = tokio::runtime::Runtime::new().unwrap();
+        let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+        let (url, tokens) =
+            (format!("http://{}/mcp", listener.local_addr().unwrap()), Arc::new(Mutex::new(Tokens::default())));
+        let (audience, known) = (url.clone(), tokens.clone());
+        let subject_of = move |request: &Request| {
+            let token = request.headers().get("authorization")?.to_str().ok()?.strip_prefix("Bearer ")?;
+            let claims: Value =
+                serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(token.split('.').nth(1)?).ok()?).ok()?;
+            let mut known = known.lock().unwrap();
+            known.seen.insert(token.to_owned());
+            (claims["aud"] == audience && !known.revoked.contains(token))
+                .then(|| Caller::named(claims["sub"].as_str().unwrap()))
+        };
+        let guard = move |mut request: Request, next: Next| {
+            let caller = subject_of(&request);
+            async move {
+                let Some(caller) = caller else {
+                    return (StatusCode::UNAUTHORIZED, [("www-authenticate", r#"Bearer scope="mcp:read""#)])
+                        .into_response();
+                };
+                request.extensions_mut().insert(caller);
+                next.run(request).await
+            }
+        };
+        let metadata = json!({"resource": url, "authorization_servers": [format!("http://127.0.0.1:{}", issuer.port)]})
+            .to_string();
+        let app = axum::Router::new()
+            .route_service(
+                "/mcp",
+                Endpoint::new(Server::new("protected", "1").tool(whoami)).http(HttpOptions::default()),
+            )
+            .route_layer(axum::middleware::from_fn(guard))
+            .route("/.well-known/oauth-protected-resource/mcp", get(async move || metadata));
+        runtime.spawn(axum::serve(listener, app).into_future());
+        Protected { url, tokens, home: tempfile::tempdir().unwrap(), _parts: (issuer, runtime) }
+    }
+
+    fn ferrule(&self, args: &[&str]) -> Command {
+        let mut command = ferrule(args);
+        command.arg(&self.url).env("FERRULE_HOME", self.home.path());
+        command
+    }
+
+    /// Revokes the tokens seen so far, and says how many there are.
+    fn revoke(&self) -> usize {
+        let mut tokens = self.tokens.lock().unwrap();
+        tokens.revoked = tokens.seen.clone();
+        tokens.seen.len()
+    }
+}
+
+#[test]
+fn a_person_signs_in_once_and_all_share_each_refresh() {
+    let server = Protected::start();
+    assert_has!(server.ferrule(&["call", "whoami", "--url"]).fails(6), "ferrule login");
+
+    let mut login = server.ferrule(&["login", "--no-browser"]).stderr(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(login.stderr.take().unwrap()).lines().map(Result::unwrap);
+    Command::new(node()).args([&peer("sign_in.mjs"), &lines.nth(1).unwrap(), "first-user"]).ok();
+    assert_has!(lines.next().unwrap(), "Signed in");
+    assert!(login.wait().unwrap().success());
+    let folder = server.home.path().join("tokens");
+    for path in folder.read_dir().unwrap().map(|entry| entry.unwrap().path()).chain([folder.clone()]) {
+        assert_eq!(path.metadata().unwrap().permissions().mode() & 0o077, 0, "{path:?}");
+    }
+
+    let mut bridges = [0, 1].map(|_| Wire::spawn(&mut server.ferrule(&["serve", "--transparent", "--url"])));
+    for round in 1..=3 {
+        for wire in &mut bridges {
+            (0..10).for_each(|id| wire.send(modern(id, "tools/call", json!({"name": "whoami"}))));
+        }
+        for wire in &mut bridges {
+            (0..10).for_each(|_| assert_has!(wire.receive(), "first-user"));
+        }
+        assert_eq!(server.revoke(), round, "twenty calls in two processes cause one refresh");
+    }
+}
+
+#[test]
+fn a_program_signs_in_as_itself() {
+    let server = Protected::start();
+    let login = |secret, issuer: &[&str]| {
+        let mut command =
+            server.ferrule(&["login", "--client-credentials", "--client-id=program", "--client-secret-env=SECRET"]);
+        command.args(issuer).env("SECRET", secret).run()
+    };
+    let wrong = login("not-the-secret", &[]);
+    assert!(wrong.code == 6 && wrong.stderr.contains("invalid_client") && !wrong.stderr.contains("not-the-secret"));
+    assert_has!(login("program secret+1", &["--issuer=https://issuer.example"]).stderr, "our credentials are for");
+    assert_eq!(login("program secret+1", &[]).code, 0);
+    server.revoke();
+    assert_eq!(server.ferrule(&["call", "whoami", "--url"]).ok(), "program\n");
+}

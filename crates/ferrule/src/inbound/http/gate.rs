@@ -1,0 +1,125 @@
+//! What a request must pass before it is read as MCP.
+
+use std::{
+    pin::pin,
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    task::Poll,
+};
+
+use bytes::Bytes;
+use http::{HeaderMap, StatusCode, Uri, header, request::Parts};
+use http_body_util::BodyExt;
+
+use super::{HttpOptions, response::Refusal};
+use crate::{
+    Error,
+    util::{OnDrop, is_loopback, poll_once},
+};
+
+/// Unfinished bodies may hold this many times the largest message, all connections together.
+const BODIES_IN_MEMORY: usize = 8;
+
+/// The body of a request.
+pub trait Incoming: http_body::Body<Data = Bytes, Error: Send> + Send + 'static {}
+
+impl<B: http_body::Body<Data = Bytes, Error: Send> + Send + 'static> Incoming for B {}
+
+pub(super) struct Gate {
+    pub options: HttpOptions,
+    message_bytes: usize,
+    bytes_held: AtomicUsize,
+}
+
+impl Gate {
+    pub fn new(options: HttpOptions, message_bytes: usize) -> Self {
+        Gate { options, message_bytes, bytes_held: AtomicUsize::new(0) }
+    }
+
+    pub fn check_host_and_origin(&self, head: &Parts) -> Result<(), Refusal> {
+        let forbidden = |why| Err(Refusal::new(StatusCode::FORBIDDEN, why));
+        let is_in =
+            |list: &[String], text: &str| list.iter().any(|known| known == "*" || known.eq_ignore_ascii_case(text));
+        let authority =
+            head.headers.get(header::HOST).and_then(|host| host.to_str().ok()).or(head.uri.host()).unwrap_or_default();
+        let host = authority
+            .rsplit_once(':')
+            .filter(|(_, port)| port.parse::<u16>().is_ok())
+            .map_or(authority, |(host, _)| host);
+        if !is_loopback(host) && !is_in(&self.options.hosts, host) {
+            return forbidden("This server does not answer to that Host; its operator can allow the name");
+        }
+        for origin in head.headers.get_all(header::ORIGIN) {
+            let origin = origin.to_str().unwrap_or_default();
+            let is_local =
+                origin.parse::<Uri>().is_ok_and(|uri| uri.scheme().is_some() && uri.host().is_some_and(is_loopback));
+            if !is_local && !is_in(&self.options.origins, origin) {
+                return forbidden("This server takes no requests from that Origin; its operator can allow it");
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn read_body(&self, body: impl Incoming) -> Result<Bytes, Refusal> {
+        // A small body has come with its head, and needs no timer.
+        let mut reading = pin!(self.collect(body));
+        if let Poll::Ready(read) = poll_once(reading.as_mut()) {
+            return read;
+        }
+        let time = self.options.read_time;
+        let slow = |_| Refusal::new(StatusCode::REQUEST_TIMEOUT, &format!("The body did not arrive within {time:?}"));
+        tokio::time::timeout(time, reading).await.map_err(slow)?
+    }
+
+    async fn collect(&self, body: impl Incoming) -> Result<Bytes, Refusal> {
+        let too_large = || Refusal::with_status(StatusCode::PAYLOAD_TOO_LARGE, Error::too_large(self.message_bytes));
+        if body.size_hint().lower() > self.message_bytes as u64 {
+            return Err(too_large());
+        }
+        let (mut body, mut whole, held) = (pin!(body), Vec::new(), AtomicUsize::new(0));
+        let _release = OnDrop(|| {
+            if held.load(Relaxed) > 0 {
+                self.bytes_held.fetch_sub(held.load(Relaxed), Relaxed);
+            }
+        });
+        while let Some(frame) = body.frame().await {
+            let frame = frame.map_err(|_| Refusal::new(StatusCode::BAD_REQUEST, "The body was cut short"))?;
+            let Ok(data) = frame.into_data() else { continue };
+            if whole.len() + data.len() > self.message_bytes {
+                return Err(too_large());
+            }
+            if whole.is_empty() && body.is_end_stream() {
+                return Ok(data);
+            }
+            held.fetch_add(data.len(), Relaxed);
+            if self.bytes_held.fetch_add(data.len(), Relaxed) / BODIES_IN_MEMORY > self.message_bytes {
+                return Err(Refusal::new(
+                    StatusCode::SERVICE_UNAVAILABLE,
+                    "Too many large requests at once; try again",
+                ));
+            }
+            whole.extend_from_slice(&data);
+        }
+        Ok(whole.into())
+    }
+}
+
+/// Tells whether the client accepts an event stream. Demanding JSON also keeps out the forms of web pages.
+pub(super) fn check_media_types(headers: &HeaderMap) -> Result<bool, Refusal> {
+    let is =
+        |text: &str, wanted: &str| text.split(';').next().is_some_and(|kind| kind.trim().eq_ignore_ascii_case(wanted));
+    if !headers.get(header::CONTENT_TYPE).and_then(|it| it.to_str().ok()).is_some_and(|it| is(it, "application/json")) {
+        return Err(Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "Send Content-Type: application/json"));
+    }
+    let accepted = headers.get_all(header::ACCEPT);
+    let accepts = |wanted| {
+        let mut kinds = accepted.iter().filter_map(|it| it.to_str().ok()).flat_map(|it| it.split(','));
+        kinds.any(|kind| is(kind, wanted) || is(kind, "*/*"))
+    };
+    match headers.get(header::ACCEPT) {
+        Some(usual) if usual == "application/json, text/event-stream" => Ok(true),
+        Some(_) if !accepts("application/json") => {
+            Err(Refusal::new(StatusCode::NOT_ACCEPTABLE, "Send Accept: application/json, text/event-stream"))
+        }
+        given => Ok(given.is_none() || accepts("text/event-stream")),
+    }
+}

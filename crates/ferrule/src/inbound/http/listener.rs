@@ -1,0 +1,67 @@
+//! Accepts connections, for programs that have no HTTP server of their own.
+
+use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
+
+use http::StatusCode;
+use hyper::{body::Incoming, server::conn::http1, service::service_fn};
+use hyper_util::{
+    rt::{TokioIo, TokioTimer},
+    server::graceful::GracefulShutdown,
+};
+use tokio::{
+    net::TcpListener,
+    sync::Semaphore,
+    time::{sleep, timeout},
+};
+
+use super::{HttpService, response::Refusal};
+
+impl HttpService {
+    /// Serves at `/mcp` until `shutdown` completes, then lets open calls finish.
+    pub async fn serve(self, listener: TcpListener, shutdown: impl Future<Output = ()>) {
+        let options = &self.0.gate.options;
+        let mut http = http1::Builder::new();
+        http.timer(TokioTimer::new()).header_read_timeout(options.read_time);
+        let (places, graceful) = (Arc::new(Semaphore::new(options.connections)), GracefulShutdown::new());
+        let mut shutdown = pin!(shutdown);
+        loop {
+            let accept = async { (places.clone().acquire_owned().await, listener.accept().await) };
+            let (place, socket) = tokio::select! {
+                () = &mut shutdown => break,
+                (place, accepted) = accept => match accepted {
+                    Ok((socket, _)) => (place, socket),
+                    Err(error) => {
+                        // Usually we are out of descriptors, until a connection ends.
+                        tracing::warn!("cannot accept a connection: {error}");
+                        sleep(Duration::from_millis(100)).await;
+                        continue;
+                    }
+                },
+            };
+            let _ = socket.set_nodelay(true);
+            let service = self.clone();
+            let connection =
+                http.serve_connection(TokioIo::new(socket), service_fn(move |request| service.clone().route(request)));
+            let connection = graceful.watch(connection);
+            tokio::spawn(async move { (connection.await, place) });
+        }
+        drop(listener);
+        self.shut_down();
+        let drained = async {
+            graceful.shutdown().await;
+            while self.0.sessions.has_open_calls() {
+                sleep(Duration::from_millis(10)).await;
+            }
+        };
+        if timeout(self.0.endpoint.limits.drain_time, drained).await.is_err() {
+            tracing::warn!("gave up on the calls that were still open at shutdown");
+        }
+    }
+
+    async fn route(self, request: http::Request<Incoming>) -> Result<super::Response, Infallible> {
+        Ok(match request.uri().path() {
+            "/mcp" | "/mcp/" => self.respond(request).await,
+            _ => Refusal::new(StatusCode::NOT_FOUND, "The MCP endpoint is at /mcp").into_response(),
+        })
+    }
+}

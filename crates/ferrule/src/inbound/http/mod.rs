@@ -1,0 +1,146 @@
+//! Streamable HTTP, with both eras on one endpoint.
+
+mod gate;
+mod listener;
+mod response;
+mod sessions;
+mod stateless;
+mod stream;
+
+use std::{
+    convert::Infallible,
+    sync::Arc,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use futures_util::future::BoxFuture;
+use http::{HeaderValue, Method as Verb, StatusCode, header};
+use mcp_ferrule_wire::{Frame, Message};
+
+pub use self::response::HttpBody;
+use self::{
+    gate::Gate,
+    response::{Refusal, Response},
+    sessions::Sessions,
+};
+use super::{Endpoint, modern};
+use crate::{Caller, Method, mirror::header::SESSION, util::Latch};
+
+/// The settings of an HTTP server.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct HttpOptions {
+    /// Names, without a port, that the `Host` header may have besides loopback ones; `*` allows any. Checking it
+    /// keeps web pages from reaching the server by DNS rebinding.
+    pub hosts: Vec<String>,
+    /// Origins, such as `https://app.example`, that may send requests besides loopback ones.
+    pub origins: Vec<String>,
+    /// How long a client may take to send a request's head, and again its body. An idle connection is closed after
+    /// the same time. Default: 30 seconds.
+    pub read_time: Duration,
+    /// Open connections, in [`HttpService::serve`]. Further ones wait. Default: 10,000.
+    pub connections: usize,
+    /// Handshake sessions. Default: 10,000.
+    pub sessions: usize,
+    /// How long a session with no open call or stream is kept. Default: 30 minutes.
+    pub session_idle_time: Duration,
+}
+
+impl Default for HttpOptions {
+    fn default() -> Self {
+        HttpOptions {
+            hosts: Vec::new(),
+            origins: Vec::new(),
+            read_time: Duration::from_secs(30),
+            connections: 10_000,
+            sessions: 10_000,
+            session_idle_time: Duration::from_secs(1800),
+        }
+    }
+}
+
+/// An MCP endpoint as a Tower service. Mount it with axum's `route_service`, or run it with [`HttpService::serve`].
+///
+/// Calls are made for the [`Caller`] in the request's extensions, if a middleware has put one there.
+#[derive(Clone)]
+pub struct HttpService(Arc<Shared>);
+
+struct Shared {
+    endpoint: Arc<Endpoint>,
+    gate: Gate,
+    sessions: Arc<Sessions>,
+    closing: Latch,
+}
+
+impl Endpoint {
+    /// Serves over Streamable HTTP.
+    pub fn http(self, options: HttpOptions) -> HttpService {
+        let endpoint = Arc::new(self);
+        let sessions = Sessions::new(endpoint.clone(), &options);
+        let gate = Gate::new(options, endpoint.limits.message_bytes);
+        HttpService(Arc::new(Shared { endpoint, gate, sessions, closing: Latch::default() }))
+    }
+}
+
+impl HttpService {
+    /// Ends subscriptions and standing streams, so that a graceful shutdown of the server around this can finish.
+    /// Open calls go on.
+    pub fn shut_down(&self) {
+        self.0.closing.set();
+        self.0.sessions.hang_up();
+    }
+
+    async fn respond<B: gate::Incoming>(self, request: http::Request<B>) -> Response {
+        self.handle(request).await.unwrap_or_else(Refusal::into_response)
+    }
+
+    async fn handle<B: gate::Incoming>(self, request: http::Request<B>) -> Result<Response, Refusal> {
+        let (mut head, body) = request.into_parts();
+        let Shared { gate, sessions, .. } = &*self.0;
+        gate.check_host_and_origin(&head)?;
+        let (caller, headers) = (head.extensions.remove::<Caller>().unwrap_or_default(), &head.headers);
+        let has_session = headers.contains_key(SESSION);
+        match head.method {
+            Verb::POST => {}
+            Verb::GET if has_session => return sessions.find(headers, &caller)?.listen(headers),
+            Verb::DELETE if has_session => return sessions.delete(headers, &caller),
+            _ => {
+                let why = "This is an MCP endpoint: send POST. GET and DELETE need an Mcp-Session-Id";
+                let mut response = Refusal::new(StatusCode::METHOD_NOT_ALLOWED, why).into_response();
+                response.headers_mut().insert(header::ALLOW, HeaderValue::from_static("POST, GET, DELETE"));
+                return Ok(response);
+            }
+        }
+        let can_stream = gate::check_media_types(headers)?;
+        match Frame::parse(gate.read_body(body).await?) {
+            Frame::Single(Err(malformed)) => Err(Refusal::bad_request(malformed.id, malformed.error)),
+            Frame::Single(Ok(Message::Request(id, request)))
+                if modern::claims(&request) || !(has_session || request.method == Method::Initialize) =>
+            {
+                stateless::call(self, id, request, headers, caller, can_stream).await
+            }
+            frame @ Frame::Single(Ok(Message::Request(_, crate::Request { method: Method::Initialize, .. }))) => {
+                Box::pin(sessions.open(frame, caller)).await
+            }
+            frame if has_session => sessions.find(headers, &caller)?.post(frame, can_stream).await,
+            Frame::Single(Ok(Message::Notification(_))) => Ok(response::empty(StatusCode::ACCEPTED)),
+            Frame::Single(_) => Err(Refusal::new(StatusCode::BAD_REQUEST, "A response needs an Mcp-Session-Id")),
+            Frame::Batch(_) => Err(Refusal::bad_request(None, super::session::no_batches())),
+        }
+    }
+}
+
+impl<B: gate::Incoming> tower_service::Service<http::Request<B>> for HttpService {
+    type Response = http::Response<HttpBody>;
+    type Error = Infallible;
+    type Future = BoxFuture<'static, Result<Self::Response, Infallible>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: http::Request<B>) -> Self::Future {
+        Box::pin(futures_util::FutureExt::map(self.clone().respond(request), Ok))
+    }
+}

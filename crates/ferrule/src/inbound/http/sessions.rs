@@ -1,0 +1,241 @@
+//! Handshake sessions. Each is plain data; one task for all of them expires the idle ones.
+
+use std::{
+    collections::{HashMap, VecDeque},
+    future::poll_fn,
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    task::Poll,
+    time::Duration,
+};
+
+use http::{HeaderMap, HeaderValue, StatusCode};
+use mcp_ferrule_wire::Frame;
+use parking_lot::{Mutex, RwLock};
+use tokio::time::{Instant, timeout};
+
+use super::{
+    HttpOptions,
+    response::{self, Refusal, Response, own_status},
+    stream::{Reader, Stream},
+};
+use crate::{
+    Caller, Endpoint, Error, Notifier, Revision,
+    inbound::session::{Answer, Session},
+    mirror::header,
+    random_id,
+    util::{Background, poll_once},
+};
+
+/// A call that takes longer than this gets an event stream, so that its result survives a broken connection.
+const PLAIN_REPLY_TIME: Duration = Duration::from_secs(1);
+/// How long, and how many, finished streams can still be resumed.
+const RESUME_TIME: Duration = Duration::from_secs(60);
+const FINISHED_STREAMS: usize = 32;
+/// What may wait for a client that has no GET stream open.
+const STANDING_BYTES: usize = 64 << 10;
+/// When all places are taken, a session that has been idle for this long makes way for a new one.
+const IDLE_WHEN_FULL: Duration = Duration::from_secs(60);
+
+pub(super) struct Sessions {
+    endpoint: Arc<Endpoint>,
+    by_id: RwLock<HashMap<HeaderValue, Arc<HttpSession>>>,
+    limit: usize,
+    idle_time: Duration,
+    sweeper: OnceLock<Background>,
+}
+
+pub(super) struct HttpSession {
+    session: Arc<Session>,
+    caller: Caller,
+    /// Stream 0, for what belongs to no call.
+    standing: Arc<Stream>,
+    last_stream: AtomicU64,
+    resumable: Mutex<VecDeque<Arc<Stream>>>,
+    last_active: Mutex<Instant>,
+}
+
+impl Sessions {
+    pub fn new(endpoint: Arc<Endpoint>, options: &HttpOptions) -> Arc<Self> {
+        let (limit, idle_time) = (options.sessions, options.session_idle_time);
+        Arc::new(Sessions { endpoint, by_id: RwLock::default(), limit, idle_time, sweeper: OnceLock::new() })
+    }
+
+    /// Answers `initialize`.
+    pub async fn open(self: &Arc<Self>, initialize: Frame, caller: Caller) -> Result<Response, Refusal> {
+        let standing = Stream::new(Some(0), STANDING_BYTES);
+        let session = Arc::new(HttpSession {
+            session: Session::new(self.endpoint.clone(), caller.clone(), Notifier(standing.clone())),
+            caller,
+            standing,
+            last_stream: AtomicU64::new(0),
+            resumable: Mutex::default(),
+            last_active: Mutex::new(Instant::now()),
+        });
+        // Twice: first so that a full server does no work, then so that the limit holds.
+        self.make_room(&mut self.by_id.write())?;
+        let work = session.session.receive(initialize, &Notifier(session.standing.clone()));
+        let answer = work.expect("a request causes work").await.expect("nobody knows this session yet");
+        let mut response = answered(&answer);
+        if let Answer::Single(_, Ok(_)) = answer {
+            let id = HeaderValue::try_from(random_id()).expect("hex is fit for a header");
+            let mut by_id = self.by_id.write();
+            self.make_room(&mut by_id)?;
+            by_id.insert(id.clone(), session);
+            response.headers_mut().insert(header::SESSION, id);
+            self.sweeper.get_or_init(|| self.start_sweeping());
+        }
+        Ok(response)
+    }
+
+    fn make_room(&self, by_id: &mut HashMap<HeaderValue, Arc<HttpSession>>) -> Result<(), Refusal> {
+        if by_id.len() < self.limit {
+            return Ok(());
+        }
+        let idlest = by_id
+            .iter()
+            .map(|(id, session)| (session.idle_time(), id))
+            .max()
+            .filter(|(idle, _)| *idle > IDLE_WHEN_FULL);
+        let full = || Error::internal(format!("All {} sessions are in use; try again later", self.limit));
+        let id = idlest.ok_or_else(|| Refusal::with_status(StatusCode::SERVICE_UNAVAILABLE, full()))?.1.clone();
+        by_id.remove(&id);
+        Ok(())
+    }
+
+    fn start_sweeping(self: &Arc<Self>) -> Background {
+        let (sessions, pause) =
+            (Arc::downgrade(self), (self.idle_time / 4).clamp(Duration::from_millis(10), RESUME_TIME / 4));
+        Background::spawn(async move {
+            loop {
+                tokio::time::sleep(pause).await;
+                let Some(sessions) = sessions.upgrade() else { return };
+                sessions.by_id.write().retain(|_, session| {
+                    session.forget_finished_streams();
+                    session.idle_time() < sessions.idle_time
+                });
+            }
+        })
+    }
+
+    pub fn find(&self, headers: &HeaderMap, caller: &Caller) -> Result<Arc<HttpSession>, Refusal> {
+        let found = headers.get(header::SESSION).and_then(|id| self.by_id.read().get(id).cloned());
+        let unknown =
+            || Refusal::new(StatusCode::NOT_FOUND, "The session has ended; send `initialize` without a session id");
+        let session = found.filter(|session| session.caller == *caller).ok_or_else(unknown)?;
+        if let Some(version) = headers.get(header::VERSION).map(|it| it.to_str().unwrap_or_default())
+            && !Revision::parse(version).is_some_and(Revision::has_handshake)
+        {
+            return Err(Refusal::new(
+                StatusCode::BAD_REQUEST,
+                "MCP-Protocol-Version must be the one agreed in `initialize`",
+            ));
+        }
+        *session.last_active.lock() = Instant::now();
+        Ok(session)
+    }
+
+    pub fn delete(&self, headers: &HeaderMap, caller: &Caller) -> Result<Response, Refusal> {
+        self.find(headers, caller)?.end();
+        self.by_id.write().remove(&headers[header::SESSION]);
+        Ok(response::empty(StatusCode::OK))
+    }
+
+    pub fn hang_up(&self) {
+        for session in self.by_id.read().values() {
+            session.session.hang_up();
+            session.standing.end(None);
+        }
+    }
+
+    pub fn has_open_calls(&self) -> bool {
+        self.by_id.read().values().any(|session| session.session.open_calls() > 0)
+    }
+}
+
+/// In this era 400 and 404 speak of the session, so an error of the call itself goes with 200.
+fn answered(answer: &Answer) -> Response {
+    let status = if let Answer::Single(_, Err(error)) = answer { own_status(error) } else { None };
+    response::json(status.filter(|status| !matches!(status.as_u16(), 400 | 404)).unwrap_or(StatusCode::OK), answer)
+}
+
+impl HttpSession {
+    pub async fn post(self: Arc<Self>, frame: Frame, can_stream: bool) -> Result<Response, Refusal> {
+        if matches!(frame, Frame::Batch(_)) && self.session.revision() != Some(Revision::V2025_03_26) {
+            return Err(Refusal::bad_request(None, crate::inbound::session::no_batches()));
+        }
+        let limit = if can_stream { self.session.endpoint.limits.queued_bytes } else { 0 };
+        let stream = Stream::new(Some(self.last_stream.fetch_add(1, Relaxed) + 1), limit);
+        let Some(mut work) = self.session.receive(frame, &Notifier(stream.clone())) else {
+            return Ok(response::empty(StatusCode::ACCEPTED));
+        };
+        match poll_once(work.as_mut()) {
+            Poll::Ready(Some(answer)) if !stream.has_events() => return Ok(answered(&answer)),
+            Poll::Ready(answer) => stream.end(answer),
+            // In this era a broken connection does not cancel the call, so it runs apart from this future.
+            Poll::Pending => {
+                let own = stream.clone();
+                tokio::spawn(async move { own.end(work.await) });
+            }
+        }
+        let patience = if can_stream { PLAIN_REPLY_TIME } else { Duration::MAX };
+        if let Ok(Some(answer)) = Box::pin(timeout(patience, poll_fn(|task| stream.poll_start(task)))).await {
+            return Ok(answered(&answer));
+        }
+        self.forget_finished_streams();
+        self.resumable.lock().push_back(stream.clone());
+        self.respond_with(stream.read(None))
+    }
+
+    /// Answers GET: the standing stream, or the rest of any stream after `Last-Event-ID`.
+    pub fn listen(&self, headers: &HeaderMap) -> Result<Response, Refusal> {
+        self.session.watch_lists();
+        let Some(last) = headers.get(header::LAST_EVENT) else { return self.respond_with(self.standing.read(None)) };
+        let resume = || {
+            let (number, position) = last.to_str().ok()?.split_once('-')?;
+            let (number, position) = (number.parse().ok(), Some(position.parse().ok()?));
+            if number == self.standing.number {
+                return self.standing.read(position).or_else(|| self.standing.read(None));
+            }
+            self.resumable.lock().iter().find(|stream| stream.number == number)?.read(position)
+        };
+        self.respond_with(resume())
+    }
+
+    fn respond_with(&self, reader: Option<Reader>) -> Result<Response, Refusal> {
+        let gone = || Refusal::new(StatusCode::BAD_REQUEST, "The events after that Last-Event-ID are no longer kept");
+        Ok(response::events(reader.ok_or_else(gone)?.primed(self.session.revision() >= Some(Revision::V2025_11_25))))
+    }
+
+    fn forget_finished_streams(&self) {
+        let mut streams = self.resumable.lock();
+        let mut finished = streams.iter().filter(|stream| stream.ended_at().is_some()).count();
+        streams.retain(|stream| {
+            let is_stale =
+                stream.ended_at().is_some_and(|at| finished > FINISHED_STREAMS || at.elapsed() > RESUME_TIME);
+            finished -= usize::from(is_stale);
+            !is_stale
+        });
+    }
+
+    fn idle_time(&self) -> Duration {
+        let mut last_active = self.last_active.lock();
+        if self.session.open_calls() > 0 || self.standing.has_reader() {
+            *last_active = Instant::now();
+        }
+        last_active.elapsed()
+    }
+
+    fn end(&self) {
+        self.session.end();
+        self.standing.end(None);
+    }
+}
+
+impl Drop for HttpSession {
+    fn drop(&mut self) {
+        self.end();
+    }
+}

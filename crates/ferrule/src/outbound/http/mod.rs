@@ -1,0 +1,251 @@
+//! A server at a URL.
+
+mod events;
+mod legacy;
+mod streamable;
+
+use std::{
+    fmt,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderName, HeaderValue, Method as Verb, StatusCode, header};
+use mcp_ferrule_wire::{Frame, Message};
+use reqwest::{Response, redirect::Policy};
+use rustls::{ClientConfig, RootCertStore};
+use rustls_platform_verifier::BuilderVerifierExt;
+use url::Url;
+
+use crate::{Error, ErrorKind, excerpt};
+
+const MAX_REDIRECTS: usize = 5;
+const ERROR_BODY_BYTES: usize = 1 << 20;
+
+/// The address of a server, and how to authenticate to it.
+#[derive(Clone)]
+pub struct Remote {
+    url: String,
+    headers: Vec<(String, String)>,
+    #[cfg(feature = "oauth")]
+    oauth: Option<crate::OAuth>,
+}
+
+impl Remote {
+    /// The server at `url`.
+    pub fn new(url: impl Into<String>) -> Self {
+        Remote {
+            url: url.into(),
+            headers: Vec::new(),
+            #[cfg(feature = "oauth")]
+            oauth: None,
+        }
+    }
+
+    /// Sends a header with every request. It never follows a redirect to another origin.
+    #[must_use]
+    pub fn header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.headers.push((name.into(), value.into()));
+        self
+    }
+
+    /// Gets tokens when the server asks for them. An `Authorization` header takes precedence.
+    #[cfg(feature = "oauth")]
+    #[must_use]
+    pub fn oauth(self, oauth: crate::OAuth) -> Self {
+        Remote { oauth: Some(oauth), ..self }
+    }
+}
+
+impl<T: Into<String>> From<T> for Remote {
+    fn from(url: T) -> Self {
+        Remote::new(url)
+    }
+}
+
+/// Only the origin: some services put a key in the path or the query.
+impl fmt::Display for Remote {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(
+            &Url::parse(&self.url).map_or_else(|_| "an invalid URL".into(), |url| url.origin().ascii_serialization()),
+        )
+    }
+}
+
+impl fmt::Debug for Remote {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// The start of an HTTP client as this library makes them: TLS with the system's roots, the system's proxy settings,
+/// and redirects only within the origin.
+pub fn http_client() -> reqwest::ClientBuilder {
+    static TLS: LazyLock<ClientConfig> = LazyLock::new(|| {
+        let builder = || {
+            #[allow(deprecated, reason = "ring has no post-quantum key exchange, but it builds with any C compiler")]
+            let builder = ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+            builder.with_safe_default_protocol_versions().expect("ring supports the default versions")
+        };
+        // Without roots no certificate is trusted, but plain HTTP still works.
+        let verified = builder()
+            .with_platform_verifier()
+            .unwrap_or_else(|_| builder().with_root_certificates(RootCertStore::empty()));
+        verified.with_no_client_auth()
+    });
+    let same_origin = Policy::custom(|attempt| {
+        let stays = attempt.previous().first().is_some_and(|first| first.origin() == attempt.url().origin());
+        if stays && attempt.previous().len() <= MAX_REDIRECTS { attempt.follow() } else { attempt.stop() }
+    });
+    reqwest::Client::builder()
+        .tls_backend_preconfigured(TLS.clone())
+        .redirect(same_origin)
+        .referer(false)
+        .user_agent(concat!("ferrule/", env!("CARGO_PKG_VERSION")))
+        .connect_timeout(Duration::from_secs(15))
+        // Below the time after which servers commonly close an idle connection under a request.
+        .pool_idle_timeout(Duration::from_secs(4))
+}
+
+/// A failed request, described without its URL.
+pub(crate) fn unreachable(who: impl fmt::Display, error: reqwest::Error) -> Error {
+    let error = error.without_url();
+    let cause = std::iter::successors(Some(&error as &dyn std::error::Error), |cause| cause.source()).last();
+    Error::local(ErrorKind::Connection, format!("The request to {who} failed: {}", cause.unwrap_or(&error)))
+}
+
+pub(crate) async fn read_body(response: &mut Response, limit: usize) -> Result<Bytes, Error> {
+    let who = |response: &Response| response.url().origin().ascii_serialization();
+    let mut chunks = Vec::new();
+    let mut size = 0;
+    while let Some(chunk) = response.chunk().await.map_err(|error| unreachable(who(response), error))? {
+        size += chunk.len();
+        if size > limit {
+            return Err(Error::internal(format!("The reply of {} is over the limit of {limit} bytes", who(response))));
+        }
+        chunks.push(chunk);
+    }
+    Ok(if chunks.len() == 1 { chunks.remove(0) } else { chunks.concat().into() })
+}
+
+/// Sends requests to one server, with its headers and tokens.
+pub(super) struct Http {
+    client: reqwest::Client,
+    url: Url,
+    name: String,
+    headers: HeaderMap,
+    #[cfg(feature = "oauth")]
+    authorizer: Option<Arc<crate::oauth::Authorizer>>,
+}
+
+impl Http {
+    pub fn new(remote: &Remote) -> Result<Arc<Self>, Error> {
+        let invalid = |why: String| Error::local(ErrorKind::Connection, why);
+        let mut url = Url::parse(&remote.url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let url = url
+            .as_mut()
+            .ok_or_else(|| invalid("The server's URL must be a full one, starting with http:// or https://".into()))?;
+        let mut headers = HeaderMap::new();
+        for (name, value) in remote.headers.iter().cloned().chain(take_user_info(url)) {
+            let name = HeaderName::try_from(name.trim())
+                .map_err(|_| invalid("A header's name has a character that it may not".into()))?;
+            let mut value = HeaderValue::try_from(value.trim())
+                .map_err(|_| invalid(format!("The header {name} has a control character")))?;
+            value.set_sensitive(true);
+            headers.append(name, value);
+        }
+        let client = http_client().build().map_err(|error| unreachable(remote, error))?;
+        Ok(Arc::new(Http {
+            #[cfg(feature = "oauth")]
+            authorizer: remote
+                .oauth
+                .as_ref()
+                .filter(|_| !headers.contains_key(header::AUTHORIZATION))
+                .map(|it| it.authorizer(url, &client)),
+            client,
+            url: url.clone(),
+            name: remote.to_string(),
+            headers,
+        }))
+    }
+
+    /// Returns the response whatever its status, after getting a token if that helps.
+    async fn send(
+        &self,
+        verb: Verb,
+        url: &Url,
+        mut headers: HeaderMap,
+        body: Option<Bytes>,
+    ) -> Result<Response, Error> {
+        headers.extend(self.headers.clone());
+        let execute = |headers| {
+            let mut request = reqwest::Request::new(verb.clone(), url.clone());
+            (*request.headers_mut(), *request.body_mut()) = (headers, body.clone().map(Into::into));
+            futures_util::TryFutureExt::map_err(self.client.execute(request), |error| unreachable(&self.name, error))
+        };
+        #[cfg(feature = "oauth")]
+        if let Some(authorizer) = &self.authorizer {
+            // Only a request that a user is waiting for may send them to a browser.
+            return authorizer.send(headers, verb == Verb::POST, execute).await;
+        }
+        execute(headers).await
+    }
+
+    /// The error for a response that is no success.
+    async fn refusal(&self, mut response: Response) -> Error {
+        let (status, name) = (response.status(), &self.name);
+        let body = read_body(&mut response, ERROR_BODY_BYTES).await.unwrap_or_default();
+        let error = match Frame::parse(body.clone()) {
+            _ if status == StatusCode::UNAUTHORIZED => Error::local(
+                ErrorKind::Unauthorized,
+                format!(
+                    "{name} wants credentials ({status}). Run `ferrule login` with its URL, or give an Authorization header"
+                ),
+            ),
+            Frame::Single(Ok(Message::Response(_, Err(error)))) => error,
+            _ if status == StatusCode::FORBIDDEN => {
+                Error::local(ErrorKind::Unauthorized, format!("{name} does not allow this ({status})"))
+            }
+            _ if status.is_redirection() => Error::local(
+                ErrorKind::Connection,
+                format!("{name} redirects to another origin, or without end; use the final URL if you trust it"),
+            ),
+            _ => {
+                // A server's error page may repeat the request's path and headers.
+                let text = String::from_utf8_lossy(&body).split_whitespace().collect::<Vec<_>>().join(" ");
+                let values = self.headers.values().filter_map(|value| value.to_str().ok()?.rsplit(' ').next());
+                let secrets =
+                    values.chain([self.url.path()]).chain(self.url.query()).filter(|secret| secret.len() >= 8);
+                let text = secrets.fold(text, |text, secret| text.replace(secret, "[redacted]"));
+                Error::local(ErrorKind::Connection, format!("{name} answered {status}: {}", excerpt(&text)))
+            }
+        };
+        error.with_http_status(status.as_u16())
+    }
+}
+
+/// Turns `user:password@` into the header that it stands for.
+fn take_user_info(url: &mut Url) -> Option<(String, String)> {
+    use base64::{Engine, prelude::BASE64_STANDARD};
+    let pair = format!("{}:{}", url.username(), url.password().unwrap_or_default());
+    let _ = (url.set_username(""), url.set_password(None));
+    let pair: Vec<u8> = percent_encoding::percent_decode_str(&pair).collect();
+    (pair != b":").then(|| ("authorization".into(), format!("Basic {}", BASE64_STANDARD.encode(pair))))
+}
+
+fn has_type(response: &Response, kind: &str) -> bool {
+    let given = response.headers().get(header::CONTENT_TYPE).map(HeaderValue::as_bytes).unwrap_or_default();
+    given.get(..kind.len()).is_some_and(|given| given.eq_ignore_ascii_case(kind.as_bytes()))
+}
+
+fn json_headers() -> HeaderMap {
+    let mut headers = HeaderMap::with_capacity(8);
+    headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    headers.insert(header::ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
+    headers
+}
+
+fn stream_headers() -> HeaderMap {
+    HeaderMap::from_iter([(header::ACCEPT, HeaderValue::from_static("text/event-stream"))])
+}
