@@ -2,11 +2,12 @@
 
 mod measure;
 
-use crate::measure::{Result, compare, heading};
+use crate::measure::{Result, compare, compare_commands, heading};
 
 const ECHO: &str = "target/release/examples/echo";
 const RMCP: &str = "bench/target/release/peer-rmcp";
 const FLOOR: &str = "bench/target/release/floor";
+const PORT: u16 = 9471;
 
 fn stdio() -> Result<()> {
     heading("stdio, server CPU µs a call", &["Ferrule", "rmcp", "Floor"]);
@@ -24,9 +25,48 @@ fn stdio() -> Result<()> {
     Ok(())
 }
 
+fn http() -> Result<()> {
+    let loads = |load: &str, count: usize| {
+        let servers = [
+            format!("{ECHO} --http 127.0.0.1:{PORT}"),
+            format!("{RMCP} --http {PORT}"),
+            format!("{FLOOR} --http {PORT}"),
+        ];
+        servers.map(|server| format!("{load} --url http://127.0.0.1:{PORT}/mcp -- {server}"))[..count].to_vec()
+    };
+    heading("HTTP, server CPU µs a call", &["Ferrule", "rmcp", "Floor"]);
+    for (name, load) in [
+        ("32 connections", "par"),
+        ("32 connections, 2025-11-25", "par --era legacy"),
+        ("One call at a time", "seq"),
+        ("1 MiB echo", "big"),
+    ] {
+        compare(name, "cpu_us", &loads(load, 3))?;
+    }
+    heading("HTTP, KiB", &["Ferrule", "rmcp"]);
+    compare("An idle session", "kib_per_session", &loads("sessions", 2))
+}
+
+fn clients() -> Result<()> {
+    heading("Client CPU µs a call", &["Ferrule", "rmcp"]);
+    for (name, load) in [
+        ("stdio, one call at a time", "stdio 1"),
+        ("stdio, 64 in flight", "stdio 64"),
+        ("HTTP, one call at a time", "http 1"),
+        ("HTTP, 32 in flight", "http 32"),
+    ] {
+        compare_commands(
+            name,
+            "cpu_us",
+            &["ferrule", "rmcp"].map(|library| format!("bench/target/release/clients {library} {load} {ECHO}")),
+        )?;
+    }
+    Ok(())
+}
+
 fn main() -> Result<()> {
     type Table = fn() -> Result<()>;
-    let tables: [(&str, Table); _] = [("stdio", stdio)];
+    let tables: [(&str, Table); _] = [("stdio", stdio), ("http", http), ("clients", clients)];
     let wanted: Vec<_> = std::env::args().skip(1).collect();
     if let Some(unknown) = wanted.iter().find(|name| !tables.iter().any(|(known, _)| known == name)) {
         return Err(format!("no table {unknown}; there are {:?}", tables.map(|(name, _)| name)).into());
