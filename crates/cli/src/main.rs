@@ -12,7 +12,7 @@ use clap::{Parser, Subcommand};
 use tracing_subscriber::{filter::Targets, prelude::*};
 
 use crate::{
-    commands::{inspect, login, serve},
+    commands::{doctor, inspect, login, serve},
     exit::Failure,
 };
 
@@ -53,6 +53,9 @@ enum Command {
     /// Sign in to a server that uses OAuth, and keep its tokens
     #[command(after_help = "Example: ferrule login https://mcp.example.com/mcp")]
     Login(login::Login),
+    /// Check the sources, and what a database account could do besides reading
+    #[command(after_help = "Example: ferrule doctor --db postgres://app@localhost/shop")]
+    Doctor(doctor::Doctor),
 }
 
 impl Command {
@@ -66,6 +69,7 @@ impl Command {
             Command::Prompts(inspect) => inspect.prompts().await,
             Command::Prompt(invoke) => invoke.prompt().await,
             Command::Login(login) => login.run().await,
+            Command::Doctor(doctor) => doctor.run().await,
         }
     }
 }

@@ -17,9 +17,9 @@ use crate::{
 #[derive(Args)]
 #[command(next_help_heading = "Sources")]
 pub struct Sources {
-    /// A SQLite file, read-only
-    #[arg(long, value_name = "URL_OR_PATH", env = "FERRULE_DB", hide_env_values = true)]
-    db: Option<String>,
+    /// A PostgreSQL, MySQL or MariaDB URL, or a SQLite file, read-only; repeat it for several
+    #[arg(long, value_name = "[NAME=]URL_OR_PATH", env = "FERRULE_DB", hide_env_values = true)]
+    db: Vec<String>,
     /// A calculator, the time, and counts of words
     #[arg(long)]
     basics: bool,
@@ -69,6 +69,9 @@ struct Limits {
     /// The most connections to one database
     #[arg(long, value_name = "N", value_parser = count, default_value_t = Settings::default().pool_size)]
     pool_size: usize,
+    /// Let queries call this function although it could have effects
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    allow_function: Vec<String>,
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {
@@ -95,12 +98,16 @@ pub enum Purpose {
 /// The sources, opened.
 pub struct Opened {
     pub service: AnyService,
+    pub databases: Vec<Database>,
     bridges: Vec<Arc<Bridge>>,
 }
 
 impl Opened {
     /// Ends what was started.
     pub async fn close(&self) {
+        for database in &self.databases {
+            database.close().await;
+        }
         for bridge in &self.bridges {
             bridge.close().await;
         }
@@ -110,7 +117,11 @@ impl Opened {
 impl Sources {
     pub async fn open(&self, purpose: Purpose) -> Result<Opened, Failure> {
         let (mut sources, mut bridges) = (Vec::new(), Vec::new());
-        if let Some(server) = self.built_in().map_err(|why| Exit::Unavailable.because(why))? {
+        let limits = self.limits.for_databases();
+        let databases =
+            self.db.iter().filter(|source| !source.is_empty()).map(|source| Database::open(source, &limits));
+        let databases = databases.collect::<Result<Vec<_>, _>>().map_err(|why| Exit::Unavailable.because(why))?;
+        if let Some(server) = self.built_in(&databases).map_err(|why| Exit::Unavailable.because(why))? {
             sources.push(Source { name: "ferrule".into(), service: AnyService::new(server) });
         }
         let mut options = ConnectOptions::default();
@@ -136,7 +147,7 @@ impl Sources {
             1 => sources.remove(0).service,
             _ => AnyService::new(Router::new(sources)),
         };
-        Ok(Opened { service, bridges })
+        Ok(Opened { service, databases, bridges })
     }
 
     fn remote(&self) -> Result<Option<Target>, Failure> {
@@ -163,14 +174,17 @@ impl Sources {
         Ok(Some(Target::Command(command)))
     }
 
-    fn built_in(&self) -> Result<Option<Server>, String> {
+    fn built_in(&self, databases: &[Database]) -> Result<Option<Server>, String> {
         let (mut server, mut settings) = (Server::new("ferrule", env!("CARGO_PKG_VERSION")), serde_json::Map::new());
-        if let Some(source) = self.db.as_deref().filter(|source| !source.is_empty()) {
-            let limits = self.limits.for_databases();
-            let database = Database::open(source, &limits)?;
-            let shown = json!({"name": database.name(), "dialect": database.dialect().to_string(), "location": database.location()});
-            settings.extend([("databases".into(), json!([shown])), ("query_limits".into(), json!(limits))]);
-            server = mcp_ferrule_db::mount(server, database);
+        if !databases.is_empty() {
+            let shown = databases
+                .iter()
+                .map(|it| json!({"name": it.name(), "dialect": it.dialect().to_string(), "location": it.location()}));
+            settings.extend([
+                ("databases".into(), shown.collect()),
+                ("query_limits".into(), json!(self.limits.for_databases())),
+            ]);
+            server = mcp_ferrule_db::mount(server, databases.to_vec())?;
         }
         if self.basics {
             settings.insert("basics".into(), json!(true));
@@ -211,6 +225,7 @@ impl Limits {
         settings.timeout = self.query_timeout.unwrap_or(settings.timeout);
         (settings.max_rows, settings.max_cell_bytes) = (self.max_rows, self.max_cell_bytes);
         (settings.max_bytes, settings.pool_size) = (self.max_bytes, self.pool_size);
+        settings.allowed_functions = self.allow_function.clone();
         settings
     }
 }

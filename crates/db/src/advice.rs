@@ -51,7 +51,7 @@ pub(crate) fn similar_tables(wrong: &str, tables: &[TableName], dialect: Dialect
 }
 
 async fn similar_names(database: &Database, sql: &str, missing: Missing) -> Result<String, Failure> {
-    let (tables, dialect) = (database.tables().await?, database.dialect());
+    let (tables, dialect) = (database.tables(None).await?, database.dialect());
     let wrong = match &missing {
         Missing::Table(name) => return Ok(similar_tables(name, &tables, dialect)),
         Missing::Column(name) => bare(name),

@@ -1,7 +1,12 @@
 //! Read-only MCP tools for SQL databases: `list_tables`, `describe_table` and `query`.
 
+mod address;
 mod advice;
+mod doctor;
 mod engine;
+mod lexer;
+mod net;
+mod resources;
 mod rows;
 mod schema;
 mod tools;
@@ -11,7 +16,7 @@ use std::{sync::Arc, time::Duration};
 use serde::Serialize;
 
 use crate::engine::Engine;
-pub use crate::{engine::Dialect, tools::mount};
+pub use crate::{doctor::Diagnosis, engine::Dialect, tools::mount};
 
 /// The limits on each query.
 #[derive(Clone, Debug, Serialize)]
@@ -28,6 +33,8 @@ pub struct Settings {
     pub timeout: Duration,
     /// The most connections to one database. Default: 5.
     pub pool_size: usize,
+    /// Functions that may be called although they could have effects, as `name` or `schema.name`.
+    pub allowed_functions: Vec<String>,
 }
 
 fn as_seconds<S: serde::Serializer>(time: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
@@ -42,6 +49,7 @@ impl Default for Settings {
             max_bytes: 64 << 10,
             timeout: Duration::from_secs(5),
             pool_size: 5,
+            allowed_functions: Vec::new(),
         }
     }
 }
@@ -55,11 +63,16 @@ pub struct Database {
 }
 
 impl Database {
-    /// Opens what `--db` names: the path of a SQLite file, or a `sqlite:` URL.
+    /// Opens `[NAME=]URL_OR_PATH`. A server is not reached until it is needed, so it may be down for now.
     pub fn open(source: &str, settings: &Settings) -> Result<Self, String> {
-        let settings = Arc::new(settings.clone());
+        let ((name, source), settings) = (address::split_name(source), Arc::new(settings.clone()));
         let engine = engine::open(source, &settings)?;
-        Ok(Database { name: engine.database().to_owned(), engine, settings })
+        Ok(Database { name: name.unwrap_or(engine.database()).to_owned(), engine, settings })
+    }
+
+    /// Waits, briefly, until queries that were given up have been stopped on the server, and disconnects.
+    pub async fn close(&self) {
+        self.engine.close().await;
     }
 
     /// What the tools call it.

@@ -4,18 +4,25 @@ use std::fmt::Write;
 
 use crate::{Dialect, Settings};
 
-/// One value, as the engine gives it.
+/// One value, as the engine gives it, and how many further bytes of it were never read.
 #[derive(Clone, Copy)]
 pub(crate) enum Cell<'a> {
     Null,
     /// Shown in hex if it turns out not to be UTF-8.
-    Text(&'a [u8]),
-    Binary(&'a [u8]),
+    Text(&'a [u8], usize),
+    Binary(&'a [u8], usize),
 }
 
 /// Takes the rows of a query.
 pub(crate) trait Sink: Send {
+    /// Starts, or starts again.
     fn columns(&mut self, names: &mut dyn Iterator<Item = &str>);
+
+    /// The most rows that are worth fetching, if there is a limit.
+    fn wanted_rows(&self) -> Option<usize>;
+
+    /// How much of a value is worth reading.
+    fn wanted_bytes(&self) -> usize;
 
     /// False if this row was not wanted, and no later one will be.
     fn row(&mut self, cells: &mut dyn Iterator<Item = Cell<'_>>) -> bool;
@@ -26,12 +33,22 @@ pub(crate) trait Sink: Send {
 pub(crate) struct Records(pub Vec<Vec<String>>);
 
 impl Sink for Records {
-    fn columns(&mut self, _: &mut dyn Iterator<Item = &str>) {}
+    fn columns(&mut self, _: &mut dyn Iterator<Item = &str>) {
+        self.0.clear();
+    }
+
+    fn wanted_rows(&self) -> Option<usize> {
+        None
+    }
+
+    fn wanted_bytes(&self) -> usize {
+        16 << 20
+    }
 
     fn row(&mut self, cells: &mut dyn Iterator<Item = Cell<'_>>) -> bool {
         let text = |cell| match cell {
             Cell::Null => String::new(),
-            Cell::Text(bytes) | Cell::Binary(bytes) => String::from_utf8_lossy(bytes).into_owned(),
+            Cell::Text(bytes, _) | Cell::Binary(bytes, _) => String::from_utf8_lossy(bytes).into_owned(),
         };
         self.0.push(cells.map(text).collect());
         true
@@ -86,39 +103,46 @@ impl Table {
             let room = self.max_cell_bytes.min(left.max(LEAST_CELL_BYTES));
             match cell {
                 Cell::Null => self.text.push_str("NULL"),
-                Cell::Binary(bytes) => self.write_binary(bytes, room),
-                Cell::Text(bytes) => match std::str::from_utf8(bytes) {
-                    Ok(text) => self.write_text(text, room),
-                    Err(_) => self.write_binary(bytes, room),
+                Cell::Binary(bytes, unread) => self.write_binary(bytes, unread, room),
+                Cell::Text(bytes, unread) => match std::str::from_utf8(bytes) {
+                    Ok(text) => self.write_text(text, unread, room),
+                    // Only the last character is broken, by where we stopped reading.
+                    Err(error) if unread > 0 && error.error_len().is_none() => {
+                        let text = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
+                        self.write_text(text, unread + bytes.len() - text.len(), room);
+                    }
+                    Err(_) => self.write_binary(bytes, unread, room),
                 },
             }
         }
     }
 
-    fn write_text(&mut self, whole: &str, room: usize) {
+    fn write_text(&mut self, whole: &str, unread: usize, room: usize) {
         let text = &whole[..whole.floor_char_boundary(room)];
         let is_ambiguous = matches!(text, "" | "NULL")
             || text.bytes().any(|byte| matches!(byte, b',' | b'"' | b'\n' | b'\r'))
-            || text.trim().len() < text.len()
+            || text.starts_with(char::is_whitespace)
+            || text.ends_with(char::is_whitespace)
             || text.starts_with("--")
-            || text.starts_with(self.dialect.hex_marks().0);
+            // PostgreSQL hands binary data over as such text.
+            || (self.dialect != Dialect::Postgres && text.starts_with(self.dialect.hex_marks().0));
         if is_ambiguous {
             self.text.push('"');
             self.text.push_str(&text.replace('"', "\"\""));
         } else {
             self.text.push_str(text);
         }
-        self.mark_cut(whole.len() - text.len());
+        self.mark_cut(whole.len() - text.len() + unread);
         if is_ambiguous {
             self.text.push('"');
         }
     }
 
-    fn write_binary(&mut self, whole: &[u8], room: usize) {
+    fn write_binary(&mut self, whole: &[u8], unread: usize, room: usize) {
         let (bytes, (before, after)) = (&whole[..whole.len().min(room / 2)], self.dialect.hex_marks());
         self.text.push_str(before);
         bytes.iter().for_each(|byte| _ = write!(self.text, "{byte:02x}"));
-        self.mark_cut(whole.len() - bytes.len());
+        self.mark_cut(whole.len() - bytes.len() + unread);
         self.text.push_str(after);
     }
 
@@ -156,7 +180,17 @@ impl Table {
 impl Sink for Table {
     fn columns(&mut self, names: &mut dyn Iterator<Item = &str>) {
         self.text.clear();
-        self.write_line(&mut names.map(|name| Cell::Text(name.as_bytes())));
+        (self.rows, self.cut_cells, self.cap_hit) = (0, 0, None);
+        self.write_line(&mut names.map(|name| Cell::Text(name.as_bytes(), 0)));
+    }
+
+    /// One more than is shown, to learn whether there are more.
+    fn wanted_rows(&self) -> Option<usize> {
+        Some(self.max_rows + 1)
+    }
+
+    fn wanted_bytes(&self) -> usize {
+        self.max_cell_bytes
     }
 
     fn row(&mut self, cells: &mut dyn Iterator<Item = Cell<'_>>) -> bool {

@@ -7,7 +7,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Return the message
 #[tool(read_only)]
-fn echo(message: String) -> String {
+async fn echo(message: String) -> String {
     message
 }
 

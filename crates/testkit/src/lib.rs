@@ -1,6 +1,7 @@
 //! What the tests of several crates share.
 
 mod daemon;
+mod databases;
 mod wire;
 
 use std::{
@@ -12,6 +13,7 @@ use serde_json::Value;
 
 pub use crate::{
     daemon::{Certificate, Daemon, certificate, free_port},
+    databases::{Engine, SqlServer, fixture},
     wire::{Wire, fits, modern},
 };
 

@@ -3,6 +3,7 @@
 mod bridge;
 mod commands;
 mod conformance;
+mod databases;
 mod login;
 mod sdk_clients;
 

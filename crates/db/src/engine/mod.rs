@@ -1,12 +1,15 @@
 //! What differs between database engines.
 
+mod mysql;
+mod postgres;
+mod remote;
 mod sqlite;
 
 use std::{borrow::Cow, fmt, sync::Arc, time::Duration};
 
 use futures_util::future::BoxFuture;
 
-use crate::{Settings, rows::Table, schema::TableName};
+use crate::{Settings, address::Address, net::pool::Pool, rows::Table, schema::TableName};
 
 /// One database. Dropping any of the futures stops its query.
 pub(crate) trait Engine: Send + Sync {
@@ -22,30 +25,47 @@ pub(crate) trait Engine: Send + Sync {
 
     /// Reads the catalog.
     fn catalog<'a>(&'a self, part: Catalog<'a>) -> BoxFuture<'a, Result<Vec<Vec<String>>, Failure>>;
+
+    /// The SQL that makes an account which can only read `schemas`; nothing if the engine has no accounts.
+    fn reader_account(&self, schemas: &[&str]) -> String;
+
+    fn close(&self) -> BoxFuture<'_, ()>;
 }
 
 /// The questions that every engine answers about its catalog, and the columns of the answers. NULL is an empty
-/// string, and truth is `1`. All but `Tables` start each row with the table's `id`.
+/// string, and truth is `1`.
 #[derive(Clone, Copy)]
 pub(crate) enum Catalog<'a> {
-    /// id, schema, name, whether the name needs no schema, kind (empty for a plain table), comment
-    Tables,
+    /// id, schema, name, whether the name needs no schema, kind (empty for a plain table), comment.
+    /// An engine may leave out other schemas than the one named, or than its default.
+    Tables(Option<&'a str>),
     /// id, name, type, is not null, default, comment; in the table's order
     Columns(&'a [&'a TableName]),
     /// id, constraint, `p` or `f`, column, and for `f` the other table's id and column; in the key's order
     Keys(&'a [&'a TableName]),
     /// id, label, text: indexes, checks, size and so on
     Details(&'a TableName),
+    /// `server`, `account` or `can`, and a text: who we are, and what we could do besides reading
+    Account,
 }
 
 pub(crate) fn open(source: &str, settings: &Arc<Settings>) -> Result<Arc<dyn Engine>, String> {
-    Ok(Arc::new(sqlite::Sqlite::open(source, settings.clone())?))
+    Ok(match Address::parse(source)? {
+        None => Arc::new(sqlite::Sqlite::open(source, settings.clone())?),
+        Some(address) if address.dialect == Dialect::Postgres => {
+            Arc::new(Pool::<postgres::Postgres>::new(address, settings.clone()))
+        }
+        Some(address) => Arc::new(Pool::<mysql::Mysql>::new(address, settings.clone())),
+    })
 }
 
 /// A family of SQL.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
 pub enum Dialect {
+    Postgres,
+    /// MySQL and MariaDB.
+    Mysql,
     Sqlite,
 }
 
@@ -64,6 +84,8 @@ impl Dialect {
     /// The scheme of its URLs and resources.
     pub fn scheme(self) -> &'static str {
         match self {
+            Dialect::Postgres => "postgres",
+            Dialect::Mysql => "mysql",
             Dialect::Sqlite => "sqlite",
         }
     }
@@ -71,6 +93,8 @@ impl Dialect {
     /// What stands before and after binary data, as its SQL writes it.
     pub(crate) fn hex_marks(self) -> (&'static str, &'static str) {
         match self {
+            Dialect::Postgres => ("\\x", ""),
+            Dialect::Mysql => ("0x", ""),
             Dialect::Sqlite => ("x'", "'"),
         }
     }
@@ -79,14 +103,22 @@ impl Dialect {
     pub(crate) fn quote(self, name: &str) -> Cow<'_, str> {
         let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
             && name.starts_with(|c: char| !c.is_ascii_digit())
+            && !(self == Dialect::Postgres && name.contains(|c: char| c.is_ascii_uppercase()))
             && !RESERVED.iter().any(|word| word.eq_ignore_ascii_case(name));
-        if is_plain { name.into() } else { format!("\"{}\"", name.replace('"', "\"\"")).into() }
+        if is_plain { name.into() } else { self.quoted(name).into() }
+    }
+
+    pub(crate) fn quoted(self, name: &str) -> String {
+        let mark = if self == Dialect::Mysql { "`" } else { "\"" };
+        format!("{mark}{}{mark}", name.replace(mark, &mark.repeat(2)))
     }
 }
 
 impl fmt::Display for Dialect {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
+            Dialect::Postgres => "PostgreSQL",
+            Dialect::Mysql => "MySQL/MariaDB",
             Dialect::Sqlite => "SQLite",
         })
     }
@@ -99,6 +131,8 @@ pub(crate) struct Failure {
     /// The byte of the SQL at which the engine stopped.
     pub position: Option<usize>,
     pub missing: Option<Missing>,
+    /// The connection cannot be used again.
+    pub is_fatal: bool,
 }
 
 /// A name that the engine does not know.
@@ -109,14 +143,33 @@ pub(crate) enum Missing {
 }
 
 impl Failure {
+    pub const CONNECTION_FAILED: &str = "The connection to the database failed: ";
+
     pub fn new(message: impl Into<String>) -> Self {
-        Failure { message: message.into(), position: None, missing: None }
+        Failure { message: message.into(), position: None, missing: None, is_fatal: false }
+    }
+
+    pub fn fatal(message: impl Into<String>) -> Self {
+        Failure { is_fatal: true, ..Self::new(message) }
+    }
+
+    /// `name` is a function that could have effects, which the statement reaches `through` a view or the like.
+    pub fn refused_function(name: &str, through: &str, why: &str) -> Self {
+        let through = if through.is_empty() { String::new() } else { format!(", reached through {through},") };
+        Self::new(format!(
+            "Refused: the function {name}{through} {why}, and this database is read-only. Do without it; if it is \
+             harmless, the user can allow it with --allow-function {name}"
+        ))
     }
 
     pub fn refused(what: impl fmt::Display) -> Self {
         Self::new(format!(
             "Refused: {what}. This database is read-only: send one statement that only reads, such as SELECT."
         ))
+    }
+
+    pub fn placeholders() -> Self {
+        Self::new("Placeholders have no values here; write the values into the SQL.")
     }
 
     pub fn timed_out(after: Duration) -> Self {
@@ -133,3 +186,9 @@ impl fmt::Display for Failure {
 }
 
 impl std::error::Error for Failure {}
+
+impl From<std::io::Error> for Failure {
+    fn from(error: std::io::Error) -> Self {
+        Failure::fatal(format!("{}{error}", Failure::CONNECTION_FAILED))
+    }
+}

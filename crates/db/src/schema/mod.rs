@@ -52,7 +52,7 @@ impl TableName {
 }
 
 /// The first `N` values of each row.
-fn fields<const N: usize>(rows: Vec<Vec<String>>) -> impl Iterator<Item = [String; N]> {
+pub(crate) fn fields<const N: usize>(rows: Vec<Vec<String>>) -> impl Iterator<Item = [String; N]> {
     rows.into_iter().map(|row| {
         let mut values = row.into_iter();
         std::array::from_fn(|_| values.next().unwrap_or_default())
@@ -61,7 +61,7 @@ fn fields<const N: usize>(rows: Vec<Vec<String>>) -> impl Iterator<Item = [Strin
 
 impl Database {
     /// Every table and view; those that need no schema come first.
-    pub(crate) async fn tables(&self) -> Result<Vec<TableName>, Failure> {
+    pub(crate) async fn tables(&self, schema: Option<&str>) -> Result<Vec<TableName>, Failure> {
         let table = |[id, schema, name, visible, kind, comment]: [String; 6]| TableName {
             id,
             schema,
@@ -70,7 +70,7 @@ impl Database {
             kind,
             comment,
         };
-        let mut tables: Vec<_> = fields(self.engine.catalog(Catalog::Tables).await?).map(table).collect();
+        let mut tables: Vec<_> = fields(self.engine.catalog(Catalog::Tables(schema)).await?).map(table).collect();
         tables.sort_by(|a, b| (!a.is_visible, &a.schema, &a.name).cmp(&(!b.is_visible, &b.schema, &b.name)));
         Ok(tables)
     }

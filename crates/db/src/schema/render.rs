@@ -12,6 +12,8 @@ use crate::{
 const MAX_TABLES_IN_FULL: usize = 100;
 const MAX_BYTES_IN_FULL: usize = 24 << 10;
 const NAMES_IN_A_PAGE: usize = 500;
+/// The kind of a table that is listed only as part of its parent.
+const PARTITION: &str = "partition";
 
 /// Text from the catalog on one line, so that it cannot pass for another table or column.
 fn one_line(text: &str, max_chars: usize) -> String {
@@ -84,7 +86,7 @@ pub(crate) async fn list_tables(
     pattern: Option<&str>,
     cursor: Option<&str>,
 ) -> Result<String, Failure> {
-    let (all, dialect) = (database.tables().await?, database.dialect());
+    let (all, dialect) = (database.tables(schema).await?, database.dialect());
     let in_schema = |table: &&TableName| schema.is_none_or(|schema| table.schema.eq_ignore_ascii_case(schema));
     let fits = |table: &&TableName| {
         pattern.is_none_or(|pattern| {
@@ -95,7 +97,7 @@ pub(crate) async fn list_tables(
             )
         })
     };
-    let tables: Vec<_> = all.iter().filter(in_schema).filter(fits).collect();
+    let tables: Vec<_> = all.iter().filter(|table| table.kind != PARTITION).filter(in_schema).filter(fits).collect();
     if tables.is_empty() {
         let mut schemas: Vec<_> = all.iter().map(|table| table.schema.as_str()).collect();
         schemas.dedup();
@@ -136,7 +138,11 @@ pub(crate) async fn list_tables(
 }
 
 pub(crate) async fn describe_table(database: &Database, schema: Option<&str>, table: &str) -> Result<String, Failure> {
-    let (all, dialect) = (database.tables().await?, database.dialect());
+    let (mut all, dialect) = (database.tables(schema).await?, database.dialect());
+    if let (Err(_), Some((prefix, _))) = (database.find(&all, schema, table), table.split_once('.')) {
+        let other = database.tables(Some(prefix.trim_matches(['"', '`']))).await?;
+        all = if other.is_empty() { all } else { other };
+    }
     let table = database.find(&all, schema, table)?;
     let shapes = database.shapes(&[table]).await?;
     let mut lines = vec![format!("{}{}", table.written(dialect), Writer::remarks(table, 2000))];

@@ -1,5 +1,8 @@
 //! The database tools, on real engines.
 
+mod mysql;
+mod postgres;
+mod servers;
 mod sqlite;
 
 use mcp_ferrule::{prelude::*, serde_json::Value};
@@ -12,7 +15,8 @@ impl Tools {
     async fn open(source: &str, change: impl FnOnce(&mut Settings)) -> Self {
         let mut settings = Settings::default();
         change(&mut settings);
-        let server = mcp_ferrule_db::mount(Server::new("test", "1"), Database::open(source, &settings).unwrap());
+        let server =
+            mcp_ferrule_db::mount(Server::new("test", "1"), vec![Database::open(source, &settings).unwrap()]).unwrap();
         Tools(Client::local(server).connect().await.unwrap())
     }
 
@@ -44,8 +48,4 @@ impl Tools {
         let notes = self.query("SELECT body FROM notes ORDER BY id").await.unwrap();
         assert_eq!(notes, "body\nfirst; second\nDROP TABLE notes\n\"\"\nNULL\n\"NULL\"");
     }
-}
-
-fn fixture(engine: &str) -> String {
-    std::fs::read_to_string(testkit::repo(&format!("tests/cases/sql/fixture.{engine}.sql"))).unwrap()
 }

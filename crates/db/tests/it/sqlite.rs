@@ -5,9 +5,9 @@ use std::time::Duration;
 use mcp_ferrule::prelude::*;
 use mcp_ferrule_db::{Database, Settings};
 use tempfile::TempDir;
-use testkit::assert_has;
+use testkit::{assert_has, fixture};
 
-use crate::{Tools, fixture};
+use crate::Tools;
 
 const ENDLESS: &str = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n)";
 
@@ -148,4 +148,21 @@ async fn a_wrong_path_creates_nothing_and_a_replaced_file_is_seen() {
     let (_other, newer) = create("CREATE TABLE t (a); CREATE TABLE u (a); INSERT INTO t VALUES (2)");
     std::fs::rename(newer, &path).unwrap();
     assert_eq!(tools.query("SELECT a FROM t").await.unwrap(), "a\n2");
+}
+
+#[tokio::test]
+async fn an_old_view_may_quote_its_strings_but_a_query_may_not() {
+    let (_dir, path) =
+        create(r#"CREATE TABLE t (a); INSERT INTO t VALUES ('on'); CREATE VIEW v AS SELECT a FROM t WHERE a = "on""#);
+    let tools = Tools::open(&path, |_| {}).await;
+    assert_eq!(tools.query(r#"SELECT "a" FROM v"#).await.unwrap(), "a\non");
+    assert_has!(tools.query(r#"SELECT "b" FROM v"#).await.unwrap_err(), "no such column");
+}
+
+#[tokio::test]
+async fn the_standard_math_functions_are_there() {
+    let (_dir, path) = create("CREATE TABLE t (a)");
+    let sql = "VALUES (floor(9007199254740993), ceil('1.2'), sqrt(-1), ln(0), log(100), log(2, 8), pow(2, 10), pow(NULL, 0), mod(7, 4))";
+    let text = Tools::open(&path, |_| {}).await.query(sql).await.unwrap();
+    assert_eq!(text.lines().nth(1).unwrap(), "9007199254740993,2.0,NULL,NULL,2.0,3.0,1024.0,NULL,3.0");
 }

@@ -1,6 +1,6 @@
 //! SQLite's answers to [`Catalog`]. A table's id is its name in lower case, as references ignore case.
 
-use crate::{engine::Catalog, schema::TableName};
+use crate::{Dialect, engine::Catalog, schema::TableName};
 
 fn literal(text: &str) -> String {
     format!("'{}'", text.replace('\'', "''"))
@@ -11,11 +11,12 @@ pub(super) fn statements(part: Catalog) -> Vec<String> {
     let each =
         |tables: &[&TableName], sql: &str| tables.iter().map(|table| sql.replace(":t", &literal(&table.id))).collect();
     match part {
-        Catalog::Tables => vec![TABLES.to_owned()],
+        Catalog::Tables(_) => vec![TABLES.to_owned()],
+        Catalog::Account => vec!["SELECT 'server', 'SQLite ' || sqlite_version()".to_owned()],
         Catalog::Columns(tables) => each(tables, COLUMNS),
         Catalog::Keys(tables) => each(tables, KEYS),
         Catalog::Details(table) => {
-            let name = format!("\"{}\"", table.name.replace('"', "\"\""));
+            let name = Dialect::Sqlite.quoted(&table.name);
             // The largest rowid is found at once, where counting would read the whole table.
             let size = format!(
                 "SELECT 0, 'rows', CASE WHEN n <= 100000 THEN n ELSE 'about ' || (SELECT max(rowid) - min(rowid) + 1 FROM {name}) END

@@ -2,6 +2,7 @@
 
 mod authorizer;
 mod catalog;
+mod math;
 
 use std::{
     path::{Path, PathBuf},
@@ -27,6 +28,7 @@ use tokio::sync::Semaphore;
 use super::{Catalog, Dialect, Engine, Failure, Missing};
 use crate::{
     Settings,
+    lexer::{Kind, Rules, lex},
     rows::{Cell, Records, Sink, Table},
 };
 
@@ -133,6 +135,7 @@ impl Pool {
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_DQS_DML, false)?;
         connection.set_limit(Limit::SQLITE_LIMIT_ATTACHED, 0)?;
         connection.set_limit(Limit::SQLITE_LIMIT_LENGTH, MAX_VALUE_BYTES)?;
+        math::register(&mut connection)?;
         let objection = Arc::new(Mutex::new(None));
         let record = objection.clone();
         connection.authorizer(Some(move |context: AuthContext| match authorizer::objection(&context.action) {
@@ -154,6 +157,27 @@ impl Reader {
 
     fn run(&self, sql: &str, sink: &mut dyn Sink) -> Result<(), Failure> {
         self.objection.lock().take();
+        match self.run_strictly(sql, sink) {
+            // Old views write their strings in double quotes. They may, once we know that the query itself does not.
+            Err(Failure { missing: Some(Missing::Column(name)), .. })
+                if name.starts_with('"') && !sql.contains(&name) =>
+            {
+                let allow = |is_on| {
+                    self.connection
+                        .set_db_config(DbConfig::SQLITE_DBCONFIG_DQS_DML, is_on)
+                        .map_err(|error| self.failure(error))
+                };
+                allow(true)?;
+                let checked =
+                    self.connection.prepare(&with_backticks(sql)).map(drop).map_err(|error| self.failure(error));
+                let outcome = checked.and_then(|()| self.run_strictly(sql, sink));
+                allow(false).and(outcome)
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn run_strictly(&self, sql: &str, sink: &mut dyn Sink) -> Result<(), Failure> {
         let mut statement = self.connection.prepare(sql).map_err(|error| self.failure(error))?;
         // The pragma that reports the journal mode counts as writing, because it can also set it.
         let is_pragma = || {
@@ -173,7 +197,7 @@ impl Reader {
         let (message, position) = match error {
             Error::MultipleStatement => return Failure::refused("more than one statement"),
             Error::InvalidParameterCount(..) => {
-                return Failure::new("Placeholders have no values here; write the values into the SQL.");
+                return Failure::placeholders();
             }
             Error::SqlInputError { msg, offset, .. } => (msg, usize::try_from(offset).ok()),
             other => (other.to_string(), None),
@@ -182,8 +206,17 @@ impl Reader {
             |prefix| message.strip_prefix(prefix).map(|rest: &str| rest.split(" - ").next().unwrap_or(rest).to_owned());
         let missing =
             name_after("no such table: ").map(Missing::Table).or(name_after("no such column: ").map(Missing::Column));
-        Failure { message, position, missing }
+        Failure { position, missing, ..Failure::new(message) }
     }
+}
+
+/// `sql` with its names in backticks, which SQLite never takes for strings. It is compiled, but not run.
+fn with_backticks(sql: &str) -> String {
+    let mut copy = sql.to_owned();
+    for token in lex(sql, Rules::SQLITE).unwrap_or_default().iter().rev().filter(|token| token.kind == Kind::Quoted) {
+        copy.replace_range(token.span.clone(), &Dialect::Mysql.quoted(&token.text));
+    }
+    copy
 }
 
 fn fetch(statement: &mut Statement, sink: &mut dyn Sink) -> rusqlite::Result<()> {
@@ -205,13 +238,13 @@ fn cell<'a>(value: ValueRef<'a>, number: &'a mut String) -> Cell<'a> {
     number.clear();
     match value {
         ValueRef::Null => return Cell::Null,
-        ValueRef::Text(bytes) => return Cell::Text(bytes),
-        ValueRef::Blob(bytes) => return Cell::Binary(bytes),
+        ValueRef::Text(bytes) => return Cell::Text(bytes, 0),
+        ValueRef::Blob(bytes) => return Cell::Binary(bytes, 0),
         ValueRef::Integer(integer) => number.push_str(itoa::Buffer::new().format(integer)),
         ValueRef::Real(real) if real.is_infinite() => number.push_str(if real > 0.0 { "Inf" } else { "-Inf" }),
         ValueRef::Real(real) => _ = write!(number, "{real:?}"),
     }
-    Cell::Text(number.as_bytes())
+    Cell::Text(number.as_bytes(), 0)
 }
 
 impl Engine for Sqlite {
@@ -233,17 +266,27 @@ impl Engine for Sqlite {
     }
 
     fn catalog<'a>(&'a self, part: Catalog<'a>) -> BoxFuture<'a, Result<Vec<Vec<String>>, Failure>> {
-        let (statements, is_essential) = (catalog::statements(part), matches!(part, Catalog::Tables));
+        let (statements, is_essential) = (catalog::statements(part), matches!(part, Catalog::Tables(_)));
         Box::pin(self.with_reader(move |reader| {
-            let mut records = Records::default();
+            let mut rows = Vec::new();
             for sql in statements {
+                let mut records = Records::default();
                 match reader.run(&sql, &mut records) {
                     Err(failure) if is_essential => return Err(failure),
                     Err(failure) => tracing::debug!("part of the catalog cannot be read: {failure}"),
-                    Ok(()) => {}
+                    Ok(()) => rows.append(&mut records.0),
                 }
             }
-            Ok(records.0)
+            Ok(rows)
         }))
+    }
+
+    fn reader_account(&self, _: &[&str]) -> String {
+        String::new()
+    }
+
+    fn close(&self) -> BoxFuture<'_, ()> {
+        self.pool.idle.lock().clear();
+        Box::pin(async {})
     }
 }

@@ -1,0 +1,264 @@
+//! Database URLs, as people paste them. No error here repeats any part that could be a password.
+
+use std::{fmt, path::PathBuf, time::Duration};
+
+use percent_encoding::percent_decode_str;
+
+use crate::{
+    Dialect,
+    net::tls::{Mode, TlsOptions},
+};
+
+/// Parameters that other drivers and frameworks add, and that change nothing that we do.
+#[rustfmt::skip]
+const IGNORED: &[&str] = &[
+    "pgbouncer", "connectionlimit", "pooltimeout", "statementcachesize", "charset", "clientencoding", "parsetime", "loc",
+    "keepalives", "keepalivesidle", "keepalivesinterval", "keepalivescount", "gssencmode", "targetsessionattrs", "supa",
+    "useunicode", "characterencoding", "servertimezone", "allowpublickeyretrieval", "sslnegotiation",
+];
+
+/// Where a server is, and how to sign in to it.
+pub(crate) struct Address {
+    pub dialect: Dialect,
+    pub host: String,
+    pub port: u16,
+    /// Takes the place of the host.
+    pub socket: Option<PathBuf>,
+    pub user: String,
+    pub password: String,
+    pub database: String,
+    pub tls: TlsOptions,
+    pub connect_time: Duration,
+    /// PostgreSQL's start-up parameters.
+    pub parameters: Vec<(&'static str, String)>,
+    pub search_path: Option<String>,
+    pub needs_channel_binding: bool,
+}
+
+/// Splits `NAME=SOURCE`. A file whose own name has such a form is still found.
+pub(crate) fn split_name(source: &str) -> (Option<&str>, &str) {
+    let is_name = |name: &str| !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || matches!(c, '_' | '-'));
+    let is_keyword = |name: &str| ["host", "user", "password", "dbname"].contains(&name) && !source.contains("://");
+    match source.split_once('=') {
+        Some((name, rest)) if is_name(name) && !is_keyword(name) && !std::path::Path::new(source).exists() => {
+            (Some(name), rest)
+        }
+        _ => (None, source),
+    }
+}
+
+fn decode(text: &str) -> String {
+    percent_decode_str(text).decode_utf8_lossy().into_owned()
+}
+
+fn variable(name: &str) -> String {
+    std::env::var(name).unwrap_or_default()
+}
+
+/// Splits at the `?` that starts the parameters. One in a password is not followed by `name=`, as a rule.
+fn split_query(text: &str) -> (&str, &str) {
+    let starts_parameter = |at: &usize| {
+        let name = text[at + 1..].split_once('=').map_or("", |(name, _)| name);
+        !name.is_empty() && name.chars().all(|c| c.is_ascii_alphabetic() || matches!(c, '_' | '-'))
+    };
+    text.match_indices('?')
+        .map(|(at, _)| at)
+        .rfind(starts_parameter)
+        .map_or((text.trim_end_matches('?'), ""), |at| (&text[..at], &text[at + 1..]))
+}
+
+impl Address {
+    /// `None` if `source` names a SQLite file.
+    pub fn parse(source: &str) -> Result<Option<Self>, String> {
+        let source = source.trim();
+        let expected =
+            "give postgres://USER:PASSWORD@HOST/DATABASE, mysql://…, mariadb://… or the path of a SQLite file";
+        let Some((scheme, rest)) = source.strip_prefix("jdbc:").unwrap_or(source).split_once("://") else {
+            let may_hold_password = source.to_lowercase().contains("password=")
+                || source.split_once('@').is_some_and(|(it, _)| it.contains(':'));
+            return if may_hold_password && !std::path::Path::new(source).exists() {
+                Err(format!("That is no URL; {expected}"))
+            } else {
+                Ok(None)
+            };
+        };
+        let mut address = match scheme.split('+').next().unwrap_or(scheme).to_ascii_lowercase().as_str() {
+            "sqlite" | "file" => return Ok(None),
+            "postgres" | "postgresql" => Self::defaults(Dialect::Postgres, 5432),
+            "mysql" | "mariadb" => Self::defaults(Dialect::Mysql, 3306),
+            _ => return Err(format!("That kind of database is not supported; {expected}")),
+        };
+        address.read_environment()?;
+        address.read_url(rest)?;
+        address.complete();
+        Ok(Some(address))
+    }
+
+    fn defaults(dialect: Dialect, port: u16) -> Self {
+        let (host, socket, user, password, database, tls, search_path) = Default::default();
+        let (connect_time, parameters) = (Duration::from_secs(10), vec![("application_name", "ferrule".to_owned())]);
+        Address {
+            dialect,
+            host,
+            port,
+            socket,
+            user,
+            password,
+            database,
+            tls,
+            connect_time,
+            parameters,
+            search_path,
+            needs_channel_binding: false,
+        }
+    }
+
+    fn read_environment(&mut self) -> Result<(), String> {
+        if self.dialect == Dialect::Mysql {
+            return self.set("password", variable("MYSQL_PWD"));
+        }
+        let keys = ["host", "port", "user", "password", "database", "sslmode", "sslrootcert", "sslcert", "sslkey"];
+        keys.into_iter().try_for_each(|key| self.set(key, variable(&format!("PG{}", key.to_uppercase()))))
+    }
+
+    fn read_url(&mut self, rest: &str) -> Result<(), String> {
+        let (main, query) = split_query(rest);
+        // The last `@`, so that a password need not be percent-encoded.
+        let (user_info, place) = main.rsplit_once('@').unwrap_or(("", main));
+        let (user, password) = user_info.split_once(':').unwrap_or((user_info, ""));
+        let (authority, database) = place.split_once('/').unwrap_or((place, ""));
+        let (host, port) =
+            authority.rsplit_once(':').filter(|(_, port)| !port.contains(']')).unwrap_or((authority, ""));
+        if host.contains(',') {
+            return Err("The URL names several hosts; name one".into());
+        }
+        let host = host.trim_matches(['[', ']']);
+        for (key, value) in
+            [("port", port), ("host", host), ("user", user), ("password", password), ("database", database)]
+        {
+            self.set(key, decode(value))?;
+        }
+        for (key, value) in
+            query.split('&').filter(|pair| !pair.is_empty()).map(|pair| pair.split_once('=').unwrap_or((pair, "")))
+        {
+            self.set(&key.to_ascii_lowercase().replace(['_', '-'], ""), decode(value))?;
+        }
+        Ok(())
+    }
+
+    fn set(&mut self, key: &str, value: String) -> Result<(), String> {
+        let invalid = |what: &str| {
+            format!(
+                "The database URL has an invalid {what}. If the password has special characters, percent-encode them"
+            )
+        };
+        match key {
+            _ if value.is_empty() && !key.contains('@') && self.is_known(key) => {}
+            "host" | "socket" | "unixsocket" if value.starts_with('/') => self.socket = Some(value.into()),
+            "host" | "hostaddr" => (self.host, self.socket) = (value, None),
+            "port" => self.port = value.parse().map_err(|_| invalid("port"))?,
+            "user" => self.user = value,
+            "password" => self.password = value,
+            "database" | "dbname" => self.database = value,
+            "connecttimeout" => {
+                self.connect_time =
+                    Duration::from_secs(value.parse::<u64>().map_err(|_| invalid("connect_timeout"))?.clamp(1, 600))
+            }
+            "sslmode" | "ssl" | "usessl" | "tls" => self.tls.mode = Some(Mode::parse(&value)?),
+            "sslaccept" => self.tls.mode = Some(if value == "strict" { Mode::VerifyFull } else { Mode::Require }),
+            "sslrootcert" | "sslca" => self.tls.roots = Some(value.into()),
+            "sslcert" => self.tls.certificate = Some(value.into()),
+            "sslkey" => self.tls.key = Some(value.into()),
+            "channelbinding" => self.needs_channel_binding = value == "require",
+            "applicationname" => self.parameters[0].1 = value,
+            "options" => self.parameters.push(("options", value)),
+            "schema" | "currentschema" => self.search_path = Some(value),
+            _ if IGNORED.contains(&key) => {}
+            // A misspelled sslmode must not quietly mean no encryption.
+            _ => {
+                return Err(invalid(
+                    "parameter; the usual ones are sslmode, sslrootcert, sslcert, sslkey, host, socket and options",
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether `key` is one that may be left empty.
+    fn is_known(&self, key: &str) -> bool {
+        ["host", "port", "user", "password", "database", "options"].contains(&key) || key.starts_with("ssl")
+    }
+
+    fn complete(&mut self) {
+        if self.user.is_empty() {
+            self.user = Some(variable("USER")).filter(|user| !user.is_empty()).unwrap_or_else(|| variable("USERNAME"));
+        }
+        let is_postgres = self.dialect == Dialect::Postgres;
+        let in_folder = |folder: PathBuf| folder.join(format!(".s.PGSQL.{}", self.port));
+        if self.host.is_empty() && self.socket.is_none() {
+            let usual = match is_postgres {
+                true => ["/var/run/postgresql", "/tmp"].map(|folder| in_folder(folder.into())),
+                false => ["/run/mysqld/mysqld.sock", "/tmp/mysql.sock"].map(PathBuf::from),
+            };
+            (self.host, self.socket) = ("localhost".into(), usual.into_iter().find(|path| path.exists()));
+        } else if is_postgres {
+            self.socket = self
+                .socket
+                .take()
+                .map(|path| if path.to_string_lossy().contains(".s.PGSQL.") { path } else { in_folder(path) });
+        }
+        if is_postgres {
+            if self.database.is_empty() {
+                self.database = self.user.clone();
+            }
+            self.tls.use_libpq_files();
+        }
+    }
+}
+
+/// Without the password.
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Address { dialect, user, host, port, database, .. } = self;
+        match &self.socket {
+            Some(socket) => write!(f, "{}://{user}@/{database} at {}", dialect.scheme(), socket.display()),
+            None if host.contains(':') => write!(f, "{}://{user}@[{host}]:{port}/{database}", dialect.scheme()),
+            None => write!(f, "{}://{user}@{host}:{port}/{database}", dialect.scheme()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn passwords_are_found_however_they_are_written() {
+        for (url, password, shown) in [
+            ("postgresql://u:p%40ss%2Fw%25@h:6543/d?sslmode=require", "p@ss/w%", "postgres://u@h:6543/d"),
+            ("postgres://u:p@s/s#w?r:d@[::1]:1/d", "p@s/s#w?r:d", "postgres://u@[::1]:1/d"),
+            ("jdbc:postgresql://h:1/d?user=a@b&password=x%26y", "x&y", "postgres://a@b@h:1/d"),
+            ("postgresql+psycopg2://u:100%@%2Frun%2Fpg:1/d", "100%", "postgres://u@/d at /run/pg/.s.PGSQL.1"),
+            ("MariaDB://u:a+b@h/d?ssl-mode=REQUIRED&socket=/s.sock", "a+b", "mysql://u@/d at /s.sock"),
+        ] {
+            let address = Address::parse(url).unwrap().unwrap();
+            assert_eq!((address.password.as_str(), address.to_string().as_str()), (password, shown));
+        }
+    }
+
+    #[test]
+    fn errors_never_repeat_a_password() {
+        let urls = [
+            "redis://u:hunter2@h",
+            "postgres://u:hunter2/d",
+            "postgres://u:1?hunter=2@h/d",
+            "u:hunter2@h/d",
+            "host=h password=hunter2",
+        ];
+        for url in
+            urls.into_iter().chain(["postgres://u:hunter2@h/d?sslmod=require", "mysql://u:hunter2@h/d?sslmode=on"])
+        {
+            assert!(!Address::parse(split_name(url).1).err().expect(url).contains("hunter"), "{url}");
+        }
+    }
+}

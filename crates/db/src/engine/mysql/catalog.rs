@@ -1,0 +1,114 @@
+//! MySQL's and MariaDB's answers to [`Catalog`]. A table's id is `schema.name`.
+
+use std::{collections::BTreeMap, fmt::Write};
+
+use crate::{Dialect, engine::Catalog, schema::TableName};
+
+/// A string that means the same in every SQL mode.
+pub(super) fn literal(text: &str) -> String {
+    if text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+        return format!("'{text}'");
+    }
+    // The catalog holds only characters of up to three bytes, and cannot be compared with others.
+    let text: String = text.chars().filter(|c| c.len_utf8() < 4).collect();
+    text.bytes().fold("_utf8mb4 X'".to_owned(), |mut hex, byte| {
+        let _ = write!(hex, "{byte:02x}");
+        hex
+    }) + "'"
+}
+
+/// `select` once for each schema. MariaDB reads every table on the server unless the schema is one constant.
+fn about(tables: &[&TableName], select: &str, order: &str) -> String {
+    let mut by_schema: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    tables.iter().for_each(|table| by_schema.entry(&table.schema).or_default().push(literal(&table.name)));
+    let selects = by_schema.iter().map(|(schema, names)| {
+        select.replace(":these", &format!("table_schema = {} AND table_name IN ({})", literal(schema), names.join(",")))
+    });
+    format!("{} {order}", selects.collect::<Vec<_>>().join(" UNION ALL "))
+}
+
+pub(super) fn sql(part: Catalog) -> String {
+    match part {
+        Catalog::Tables(Some(schema)) => format!("{TABLES} table_schema = {}", literal(schema)),
+        Catalog::Tables(None) => format!(
+            "{TABLES} table_schema = DATABASE() UNION ALL
+             {TABLES} DATABASE() IS NULL AND table_schema NOT IN ('mysql', 'sys', 'information_schema', 'performance_schema')"
+        ),
+        Catalog::Columns(tables) => about(tables, COLUMNS, "ORDER BY 1, 7"),
+        Catalog::Keys(tables) => about(tables, KEYS, "ORDER BY 1, 2, 7"),
+        Catalog::Details(table) => about(&[table], DETAILS, ""),
+        Catalog::Account => ACCOUNT.to_owned(),
+    }
+}
+
+pub(super) fn reader_account(schemas: &[&str]) -> String {
+    // In a grant, `_` and `%` are wildcards.
+    let grant = |schema: &&str| {
+        format!(
+            "\nGRANT SELECT, SHOW VIEW ON {}.* TO 'ferrule_reader'@'%';",
+            Dialect::Mysql.quoted(&schema.replace('_', r"\_").replace('%', r"\%"))
+        )
+    };
+    "CREATE USER 'ferrule_reader'@'%' IDENTIFIED BY 'choose-a-password';".to_owned()
+        + &schemas.iter().map(grant).collect::<String>()
+}
+
+const TABLES: &str = "
+    SELECT CONCAT(table_schema, '.', table_name), table_schema, table_name, table_schema <=> DATABASE(),
+           CASE WHEN table_type LIKE '%VIEW' THEN 'view' WHEN table_type = 'SEQUENCE' THEN 'sequence'
+                WHEN create_options LIKE '%partitioned%' THEN 'partitioned' ELSE '' END,
+           IF(table_type LIKE '%VIEW', '', table_comment)
+    FROM information_schema.tables WHERE";
+
+const COLUMNS: &str = "
+    SELECT CONCAT(table_schema, '.', table_name), column_name,
+           CASE WHEN data_type LIKE '%int' AND column_type <> 'tinyint(1)'
+                THEN CONCAT(data_type, IF(column_type LIKE '%unsigned%', ' unsigned', '')) ELSE column_type END,
+           is_nullable = 'NO',
+           CASE WHEN extra LIKE '%auto_increment%' THEN 'auto_increment' WHEN column_default = 'NULL' THEN '' ELSE column_default END,
+           column_comment, ordinal_position
+    FROM information_schema.columns WHERE :these";
+
+/// `table_constraints` is empty for an account that can only read.
+const KEYS: &str = "
+    SELECT CONCAT(table_schema, '.', table_name), constraint_name, IF(referenced_table_name IS NULL, 'p', 'f'), column_name,
+           CONCAT(referenced_table_schema, '.', referenced_table_name), referenced_column_name, ordinal_position
+    FROM information_schema.key_column_usage WHERE :these AND (constraint_name = 'PRIMARY' OR referenced_table_name IS NOT NULL)";
+
+const DETAILS: &str = "
+    SELECT 0, CONCAT(IF(non_unique, '', 'unique '), IF(index_type = 'BTREE', '', CONCAT(LOWER(index_type), ' ')), 'index'),
+           CONCAT(index_name, ' (', GROUP_CONCAT(COALESCE(column_name, 'an expression') ORDER BY seq_in_index SEPARATOR ', '), ')')
+    FROM information_schema.statistics WHERE :these AND index_name <> 'PRIMARY' GROUP BY index_name, non_unique, index_type
+    UNION ALL
+    SELECT 0, 'definition', view_definition FROM information_schema.views WHERE :these AND view_definition <> ''
+    UNION ALL
+    SELECT 0, 'size', CONCAT('about ', table_rows, ' rows, ', CEIL((data_length + index_length) / 1024), ' kB')
+    FROM information_schema.tables WHERE :these AND table_rows IS NOT NULL";
+
+const ACCOUNT: &str = "
+    SELECT 'server', CONCAT(IF(VERSION() LIKE '%MariaDB%', '', 'MySQL '), VERSION())
+    UNION ALL SELECT 'account', CURRENT_USER()";
+
+/// What a line of `SHOW GRANTS` allows besides reading, if anything.
+pub(super) fn beyond_reading(grant: &str) -> Option<String> {
+    // What follows the grantee may be the hash of a password.
+    let (granted, rest) = grant.strip_prefix("GRANT ")?.rsplit_once(" TO ")?;
+    let Some((privileges, target)) = granted.split_once(" ON ") else {
+        return Some(format!("take the role {granted}"));
+    };
+    let mut depth = 0;
+    let without_columns: String = privileges
+        .chars()
+        .filter(|c| {
+            depth += i32::from(*c == '(') - i32::from(*c == ')');
+            depth == 0 && *c != ')'
+        })
+        .collect();
+    let mut others: Vec<_> = without_columns
+        .split(',')
+        .map(str::trim)
+        .filter(|it| !matches!(*it, "USAGE" | "SELECT" | "SHOW VIEW" | "SHOW DATABASES"))
+        .collect();
+    others.extend(rest.contains("GRANT OPTION").then_some("GRANT OPTION"));
+    (!others.is_empty()).then(|| format!("use {} on {target}", mcp_ferrule::excerpt(&others.join(", "))))
+}

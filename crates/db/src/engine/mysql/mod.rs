@@ -1,0 +1,137 @@
+//! MySQL and MariaDB. The session is reset after every statement.
+
+mod catalog;
+mod guard;
+mod wire;
+
+use std::time::Duration;
+
+use self::{
+    guard::Guard,
+    wire::{ServerError, Wire},
+};
+use super::{Catalog, Failure, remote::Remote};
+use crate::{
+    lexer::{Rules, lex},
+    net::pool::{Connection, Pool, Site, Statement},
+    rows::{Records, Sink},
+};
+
+/// The server's own timer is only for when we are killed: it makes `SLEEP` return as if nothing had happened.
+const SERVER_TIMER_DELAY: Duration = Duration::from_millis(500);
+/// How deeply views and stored functions may build on each other.
+const MAX_DEFINITION_DEPTH: usize = 16;
+
+pub(super) struct Mysql {
+    wire: Wire,
+    /// The functions that have been loaded into the server, if we may see them.
+    loadable: Vec<String>,
+    has_state: bool,
+}
+
+impl Connection for Mysql {
+    type Shared = ();
+
+    const GRACE: Duration = Duration::ZERO;
+
+    async fn open(site: &Site<Self>) -> Result<Self, Failure> {
+        let mut this = Mysql { wire: Wire::connect(&site.address).await?, loadable: Vec::new(), has_state: false };
+        this.loadable = this.records("SELECT LOWER(name) FROM mysql.func").await.unwrap_or_default().concat();
+        Ok(this)
+    }
+
+    async fn run(&mut self, site: &Site<Self>, statement: Statement<'_>, sink: &mut dyn Sink) -> Result<(), Failure> {
+        self.has_state = true;
+        let outcome = self.run_in_transaction(site, statement, sink).await;
+        if !self.wire.is_busy && !outcome.as_ref().is_err_and(|failure| failure.is_fatal) {
+            self.wire.reset().await?;
+            self.has_state = false;
+        }
+        outcome
+    }
+
+    fn is_busy(&self) -> bool {
+        self.wire.is_busy || self.has_state
+    }
+
+    async fn close(mut self, site: &Site<Self>) {
+        if !self.wire.is_busy {
+            return drop(self.wire.quit().await);
+        }
+        if let Ok(mut other) = Wire::connect(&site.address).await {
+            let _ = other.query(&format!("KILL {}", self.wire.id), &mut Records::default()).await;
+            let _ = other.quit().await;
+        }
+    }
+}
+
+impl Mysql {
+    async fn run_in_transaction(
+        &mut self,
+        site: &Site<Self>,
+        statement: Statement<'_>,
+        sink: &mut dyn Sink,
+    ) -> Result<(), Failure> {
+        let time = site.settings.timeout + SERVER_TIMER_DELAY;
+        let timer = match self.wire.is_mariadb {
+            true => format!("max_statement_time = {}", time.as_secs_f64()),
+            false => format!("max_execution_time = {}", time.as_millis()),
+        };
+        self.records(&format!(
+            "SET NAMES utf8mb4, SESSION {timer}, SESSION lock_wait_timeout = {}",
+            time.as_secs() + 1
+        ))
+        .await?;
+        // Without the first, a statement that commits implicitly would run outside the second.
+        self.records("SET SESSION TRANSACTION READ ONLY").await?;
+        self.records("START TRANSACTION READ ONLY").await?;
+        let (Statement::Guarded(sql) | Statement::Own(sql)) = statement;
+        if let Statement::Guarded(_) = statement {
+            self.check(site, sql).await?;
+        }
+        if let Some(rows) = sink.wanted_rows() {
+            self.records(&format!("SET SESSION sql_select_limit = {rows}")).await?;
+        }
+        self.wire.query(sql, sink).await?.map_err(|ServerError { code, failure }| match code {
+            1792 => Failure::refused("a statement that writes"),
+            1969 | 3024 => Failure::timed_out(site.settings.timeout),
+            _ => failure,
+        })
+    }
+
+    async fn check(&mut self, site: &Site<Self>, sql: &str) -> Result<(), Failure> {
+        let (guard, mode) = (
+            Guard { allowed: &site.settings.allowed_functions },
+            self.records("SELECT @@SESSION.sql_mode").await?.concat().concat(),
+        );
+        let mut names = guard.check_statement(sql, &lex(sql, Rules::mysql(&mode))?, &self.loadable)?;
+        for _ in 0..MAX_DEFINITION_DEPTH {
+            let Some(lookup) = names.lookup() else { return Ok(()) };
+            guard.check_definitions(self.records(&lookup).await?, &mut names, &self.loadable)?;
+        }
+        Err(Failure::refused(format!("views or functions nested more than {MAX_DEFINITION_DEPTH} deep")))
+    }
+
+    async fn records(&mut self, sql: &str) -> Result<Vec<Vec<String>>, Failure> {
+        let mut records = Records::default();
+        self.wire.query(sql, &mut records).await?.map_err(|error| Failure { missing: None, ..error.failure })?;
+        Ok(records.0)
+    }
+}
+
+impl Remote for Mysql {
+    async fn catalog(pool: &Pool<Self>, part: Catalog<'_>) -> Result<Vec<Vec<String>>, Failure> {
+        let mut rows = pool.records(&catalog::sql(part)).await?;
+        if let Catalog::Account = part {
+            let grants = pool.records("SHOW GRANTS").await?.concat();
+            rows.extend(
+                grants.iter().filter_map(|grant| Some(vec!["can".to_owned(), catalog::beyond_reading(grant)?])),
+            );
+        }
+        Ok(rows)
+    }
+
+    fn reader_account(_: &str, schemas: &[&str]) -> String {
+        catalog::reader_account(schemas)
+    }
+}

@@ -1,0 +1,114 @@
+//! PostgreSQL's answers to [`Catalog`]. A table's id is its oid. `pg_catalog` is used throughout, because
+//! `information_schema` hides keys from an account that can only read.
+
+use crate::{Dialect, engine::Catalog, schema::TableName};
+
+pub(super) fn sql(part: Catalog) -> String {
+    let about = |tables: &[&TableName], sql: &str| {
+        sql.replace(":ids", &tables.iter().map(|it| it.id.as_str()).collect::<Vec<_>>().join(","))
+    };
+    match part {
+        Catalog::Tables(_) => TABLES.to_owned(),
+        Catalog::Columns(tables) => about(tables, COLUMNS),
+        Catalog::Keys(tables) => about(tables, KEYS),
+        Catalog::Details(table) => about(&[table], DETAILS),
+        Catalog::Account => ACCOUNT.to_owned(),
+    }
+}
+
+pub(super) fn reader_account(database: &str, schemas: &[&str]) -> String {
+    let quote = |name| Dialect::Postgres.quote(name);
+    let schemas = if schemas.is_empty() {
+        "public".into()
+    } else {
+        schemas.iter().map(|it| quote(it)).collect::<Vec<_>>().join(", ")
+    };
+    format!(
+        "CREATE ROLE ferrule_reader LOGIN PASSWORD 'choose-a-password';
+ALTER ROLE ferrule_reader SET default_transaction_read_only = on;
+GRANT CONNECT ON DATABASE {} TO ferrule_reader;
+GRANT USAGE ON SCHEMA {schemas} TO ferrule_reader;
+GRANT SELECT ON ALL TABLES IN SCHEMA {schemas} TO ferrule_reader;
+ALTER DEFAULT PRIVILEGES IN SCHEMA {schemas} GRANT SELECT ON TABLES TO ferrule_reader;",
+        quote(database)
+    )
+}
+
+const TABLES: &str = "
+    SELECT c.oid, n.nspname, c.relname, pg_table_is_visible(c.oid)::int,
+           CASE WHEN c.relispartition THEN 'partition' WHEN c.relkind = 'v' THEN 'view' WHEN c.relkind = 'm' THEN 'materialized view'
+                WHEN c.relkind = 'f' THEN 'foreign table' WHEN c.relkind = 'p' THEN 'partitioned by ' || pg_get_partkeydef(c.oid) END,
+           d.description
+    FROM pg_class c
+    JOIN pg_namespace n ON n.oid = c.relnamespace
+    LEFT JOIN pg_description d ON d.objoid = c.oid AND d.classoid = c.tableoid AND d.objsubid = 0
+    WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND n.nspname !~ '^(pg_|information_schema$|_timescaledb_)'
+      AND has_schema_privilege(n.oid, 'USAGE') AND has_any_column_privilege(c.oid, 'SELECT')";
+
+const COLUMNS: &str = "
+    SELECT a.attrelid, a.attname,
+           regexp_replace(regexp_replace(regexp_replace(replace(regexp_replace(format_type(a.atttypid, a.atttypmod),
+               '^character varying', 'varchar'), ' without time zone', ''), '^(\\w+)(\\S*) with time zone', '\\1tz\\2'),
+               '^integer(\\W|$)', 'int\\1'), '^character(\\W|$)', 'char\\1')
+           || coalesce(' enum(' || (SELECT string_agg(quote_literal(enumlabel), ',' ORDER BY enumsortorder) FROM pg_enum
+                                    WHERE enumtypid IN (t.oid, t.typelem, t.typbasetype)) || ')', '')
+           || CASE WHEN t.typtype = 'd' THEN ' (' || format_type(t.typbasetype, t.typtypmod) || ')' ELSE '' END,
+           a.attnotnull::int, CASE WHEN a.attidentity <> '' THEN 'identity' ELSE pg_get_expr(d.adbin, d.adrelid) END,
+           col_description(a.attrelid, a.attnum)
+    FROM pg_attribute a
+    JOIN pg_type t ON t.oid = a.atttypid
+    LEFT JOIN pg_attrdef d ON d.adrelid = a.attrelid AND d.adnum = a.attnum
+    WHERE a.attrelid IN (:ids) AND a.attnum > 0 AND NOT a.attisdropped AND has_column_privilege(a.attrelid, a.attnum, 'SELECT')
+    ORDER BY a.attrelid, a.attnum";
+
+/// A key to a partitioned table has a copy for each partition, which is left out.
+const KEYS: &str = "
+    SELECT c.conrelid, c.oid, c.contype, own.attname,
+           CASE WHEN has_any_column_privilege(c.confrelid, 'SELECT') THEN c.confrelid::text ELSE c.confrelid::regclass::text END,
+           other.attname
+    FROM pg_constraint c
+    CROSS JOIN unnest(c.conkey, c.confkey) WITH ORDINALITY AS k (own, other, place)
+    JOIN pg_attribute own ON own.attrelid = c.conrelid AND own.attnum = k.own
+    LEFT JOIN pg_attribute other ON other.attrelid = c.confrelid AND other.attnum = k.other
+    WHERE c.conrelid IN (:ids) AND c.contype IN ('p', 'f')
+      AND NOT EXISTS (SELECT FROM pg_constraint p WHERE p.oid = c.conparentid AND p.conrelid = c.conrelid)
+    ORDER BY c.conrelid, c.oid, k.place";
+
+const DETAILS: &str = "
+    WITH RECURSIVE parts (oid) AS (SELECT (:ids)::oid UNION SELECT inhrelid FROM pg_inherits, parts WHERE inhparent = parts.oid)
+    SELECT 0, CASE WHEN indisunique THEN 'unique index' ELSE 'index' END,
+           relname || ' ' || regexp_replace(substring(pg_get_indexdef(indexrelid) FROM ' USING (.*)$'), '^btree ', '')
+    FROM pg_index JOIN pg_class ON oid = indexrelid WHERE indrelid = :ids AND NOT indisprimary
+    UNION ALL
+    SELECT 0, 'constraint', pg_get_constraintdef(oid, true) FROM pg_constraint WHERE conrelid = :ids AND contype IN ('c', 'x')
+    UNION ALL
+    SELECT 0, 'definition', pg_get_viewdef(oid, true) FROM pg_class WHERE oid = :ids AND relkind IN ('v', 'm')
+    UNION ALL
+    SELECT 0, 'partitions', count(*)::text FROM parts WHERE oid <> :ids HAVING count(*) > 0
+    UNION ALL
+    SELECT 0, 'size', CASE WHEN max(reltuples) < 0 THEN 'rows not yet estimated' ELSE 'about ' || sum(greatest(reltuples, 0))::bigint || ' rows' END
+                      || ', ' || pg_size_pretty(sum(pg_total_relation_size(oid)))
+    FROM parts JOIN pg_class USING (oid) WHERE relkind IN ('r', 'm') HAVING count(*) > 0";
+
+const ACCOUNT: &str = "
+    WITH roles AS (SELECT * FROM pg_roles WHERE pg_has_role(oid, 'MEMBER')),
+         schemas AS (SELECT oid, nspname FROM pg_namespace WHERE nspname !~ '^(pg_|information_schema$)')
+    SELECT 'server', 'PostgreSQL ' || current_setting('server_version')
+    UNION ALL SELECT 'account', current_user
+    UNION ALL SELECT 'can', 'do anything, as it is a superuser' FROM roles HAVING bool_or(rolsuper)
+    UNION ALL SELECT 'can', 'create roles' FROM roles HAVING bool_or(rolcreaterole)
+    UNION ALL SELECT 'can', 'create databases' FROM roles HAVING bool_or(rolcreatedb)
+    UNION ALL SELECT 'can', 'replicate the whole server' FROM roles HAVING bool_or(rolreplication)
+    UNION ALL SELECT 'can', 'bypass row security' FROM roles HAVING bool_or(rolbypassrls)
+    UNION ALL SELECT 'can', what FROM roles JOIN (VALUES
+        ('pg_read_server_files', 'read the server''s files'), ('pg_write_server_files', 'write the server''s files'),
+        ('pg_execute_server_program', 'run programs on the server'), ('pg_signal_backend', 'end other connections')
+    ) AS known (rolname, what) USING (rolname)
+    UNION ALL SELECT 'can', 'write to ' || count(*) || ' table(s), such as ' || min(oid::regclass::text) FROM pg_class
+        WHERE relkind IN ('r', 'p', 'f', 'v') AND relnamespace IN (SELECT oid FROM schemas)
+          AND (has_table_privilege(oid, 'DELETE, TRUNCATE') OR has_any_column_privilege(oid, 'INSERT, UPDATE') OR pg_has_role(relowner, 'MEMBER'))
+        HAVING count(*) > 0
+    UNION ALL SELECT 'can', 'create tables in ' || string_agg(nspname, ', ') FROM schemas WHERE has_schema_privilege(oid, 'CREATE') HAVING count(*) > 0
+    UNION ALL SELECT 'can', 'create schemas' WHERE has_database_privilege(current_database(), 'CREATE')
+    UNION ALL SELECT 'can', 'call ' || count(*) || ' function(s) with the rights of their owner, such as ' || min(proname::text) FROM pg_proc
+        WHERE prosecdef AND pronamespace IN (SELECT oid FROM schemas) AND has_function_privilege(oid, 'EXECUTE') HAVING count(*) > 0";

@@ -1,0 +1,47 @@
+//! An [`Engine`] made of a pool of connections to a server.
+
+use futures_util::future::BoxFuture;
+
+use super::{Catalog, Dialect, Engine, Failure};
+use crate::{
+    net::pool::{Connection, Pool, Statement},
+    rows::Table,
+};
+
+pub(super) trait Remote: Connection {
+    /// See [`Engine::catalog`].
+    fn catalog(pool: &Pool<Self>, part: Catalog) -> impl Future<Output = Result<Vec<Vec<String>>, Failure>> + Send;
+
+    /// See [`Engine::reader_account`].
+    fn reader_account(database: &str, schemas: &[&str]) -> String;
+}
+
+impl<C: Remote> Engine for Pool<C> {
+    fn dialect(&self) -> Dialect {
+        self.site.address.dialect
+    }
+
+    fn database(&self) -> &str {
+        Some(self.site.address.database.as_str()).filter(|name| !name.is_empty()).unwrap_or(self.dialect().scheme())
+    }
+
+    fn location(&self) -> String {
+        self.site.address.to_string()
+    }
+
+    fn query<'a>(&'a self, sql: &'a str, mut table: Table) -> BoxFuture<'a, Result<Table, Failure>> {
+        Box::pin(async move { self.run(Statement::Guarded(sql), &mut table).await.map(|()| table) })
+    }
+
+    fn catalog<'a>(&'a self, part: Catalog<'a>) -> BoxFuture<'a, Result<Vec<Vec<String>>, Failure>> {
+        Box::pin(C::catalog(self, part))
+    }
+
+    fn reader_account(&self, schemas: &[&str]) -> String {
+        C::reader_account(&self.site.address.database, schemas)
+    }
+
+    fn close(&self) -> BoxFuture<'_, ()> {
+        Box::pin(Pool::close(self))
+    }
+}

@@ -1,0 +1,50 @@
+//! PostgreSQL, as a superuser.
+
+use mcp_ferrule::prelude::*;
+use testkit::{Engine, SqlServer, assert_has};
+
+use crate::Tools;
+
+#[tokio::test]
+async fn every_case_passes_and_leaves_nothing_behind() {
+    let server = SqlServer::start(Engine::Postgres);
+    let tools = Tools::open(&server.url(), |_| {}).await;
+    tools.pass_cases("postgres").await;
+    assert_eq!(tools.query("SELECT mislabelled()").await.unwrap(), "mislabelled\nt");
+    let traces = "SELECT (SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'), to_regclass('made'), to_regclass('notes_copy'), is_called FROM ticket_seq";
+    assert_eq!(server.sql(traces), "0|||f");
+
+    // Every refusal must be ours, or the transaction's: a case that fails for being bad SQL would show nothing.
+    for case in testkit::cases("sql").iter().filter(|case| case["engine"] == "postgres" && case["kind"] == "refuse") {
+        assert_has!(tools.query(case["sql"].as_str().unwrap()).await.unwrap_err(), "Refused");
+    }
+}
+
+#[tokio::test]
+async fn the_guard_follows_the_catalog_and_the_server_s_settings() {
+    let server = SqlServer::start(Engine::Postgres);
+    server.sql("ALTER ROLE admin SET extra_float_digits = -3; ALTER ROLE admin SET bytea_output = escape; ALTER ROLE admin SET search_path = other, public");
+    let tools = Tools::open(&server.url(), |it| it.allowed_functions = vec!["public.claim".into()]).await;
+    assert_eq!(
+        tools.query("SELECT dbl, bin FROM odd WHERE id = 1").await.unwrap(),
+        "dbl,bin\n0.30000000000000004,\\xdeadbeef00ff"
+    );
+    assert!(tools.query("SELECT claim(1), with_tax(1)").await.is_ok());
+    server.sql("ALTER FUNCTION with_tax VOLATILE");
+    assert_has!(tools.query("SELECT with_tax(1)").await.unwrap_err(), "VOLATILE", "--allow-function with_tax");
+    assert_has!(
+        tools.query("SELECT * FROM peek_again").await.unwrap_err(),
+        "pg_read_file, reached through the view peek_again"
+    );
+    assert_has!(tools.query("SELECT '中',\n  lenght('a')").await.unwrap_err(), "Hint: ", "line 2, column 3: lenght");
+
+    let text = tools.call("list_tables", json!({})).await.unwrap();
+    assert_has!(
+        text,
+        "events(at date, note varchar(9), (at, note) PK) partitioned by RANGE (at)",
+        "reporting.\"Sales / Región\"(",
+        "tstz timestamptz"
+    );
+    assert!(!text.contains("events_2024"));
+    assert_has!(tools.call("describe_table", json!({"table": "public.events"})).await.unwrap(), "partitions: 1");
+}
