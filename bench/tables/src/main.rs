@@ -1,5 +1,6 @@
 //! Runs `mcpload` over Ferrule and its peers, and prints Markdown tables. Start it with `scripts/bench`.
 
+mod databases;
 mod measure;
 
 use crate::measure::{Result, compare, compare_commands, heading};
@@ -66,7 +67,13 @@ fn clients() -> Result<()> {
 
 fn main() -> Result<()> {
     type Table = fn() -> Result<()>;
-    let tables: [(&str, Table); _] = [("stdio", stdio), ("http", http), ("clients", clients)];
+    let tables: [(&str, Table); _] = [
+        ("stdio", stdio),
+        ("http", http),
+        ("clients", clients),
+        ("databases", databases::scale),
+        ("tokens", databases::tokens),
+    ];
     let wanted: Vec<_> = std::env::args().skip(1).collect();
     if let Some(unknown) = wanted.iter().find(|name| !tables.iter().any(|(known, _)| known == name)) {
         return Err(format!("no table {unknown}; there are {:?}", tables.map(|(name, _)| name)).into());

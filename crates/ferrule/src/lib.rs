@@ -1,4 +1,4 @@
-//! Servers and clients for the Model Context Protocol.
+#![doc = include_str!("../GUIDE.md")]
 
 mod changes;
 mod client;
