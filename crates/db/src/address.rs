@@ -15,7 +15,11 @@ const IGNORED: &[&str] = &[
     "pgbouncer", "connectionlimit", "pooltimeout", "statementcachesize", "charset", "clientencoding", "parsetime", "loc",
     "keepalives", "keepalivesidle", "keepalivesinterval", "keepalivescount", "gssencmode", "targetsessionattrs", "supa",
     "useunicode", "characterencoding", "servertimezone", "allowpublickeyretrieval", "sslnegotiation",
+    "tcpusertimeout", "autoreconnect",
 ];
+
+/// What stands between parameters, in one driver's URLs or another's.
+const SEPARATORS: [char; 4] = ['?', '&', ';', '='];
 
 /// Where a server is, and how to sign in to it.
 pub(crate) struct Address {
@@ -45,6 +49,15 @@ pub(crate) fn split_name(source: &str) -> (Option<&str>, &str) {
         }
         _ => (None, source),
     }
+}
+
+/// `postgresql` for SQLAlchemy's `postgresql+psycopg2`.
+pub(crate) fn without_driver(scheme: &str) -> String {
+    scheme.split('+').next().unwrap_or(scheme).to_ascii_lowercase()
+}
+
+fn invalid(what: &str) -> String {
+    format!("The database URL has an invalid {what}. If the password has special characters, percent-encode them")
 }
 
 fn decode(text: &str) -> String {
@@ -82,7 +95,7 @@ impl Address {
                 Ok(None)
             };
         };
-        let mut address = match scheme.split('+').next().unwrap_or(scheme).to_ascii_lowercase().as_str() {
+        let mut address = match without_driver(scheme).as_str() {
             "sqlite" | "file" => return Ok(None),
             "postgres" | "postgresql" => Self::defaults(Dialect::Postgres, 5432),
             "mysql" | "mariadb" => Self::defaults(Dialect::Mysql, 3306),
@@ -115,10 +128,10 @@ impl Address {
 
     fn read_environment(&mut self) -> Result<(), String> {
         if self.dialect == Dialect::Mysql {
-            return self.set("password", variable("MYSQL_PWD"));
+            return self.set("password", variable("MYSQL_PWD")).map(drop);
         }
         let keys = ["host", "port", "user", "password", "database", "sslmode", "sslrootcert", "sslcert", "sslkey"];
-        keys.into_iter().try_for_each(|key| self.set(key, variable(&format!("PG{}", key.to_uppercase()))))
+        keys.into_iter().try_for_each(|key| self.set(key, variable(&format!("PG{}", key.to_uppercase()))).map(drop))
     }
 
     fn read_url(&mut self, rest: &str) -> Result<(), String> {
@@ -126,6 +139,13 @@ impl Address {
         // The last `@`, so that a password need not be percent-encoded.
         let (user_info, place) = main.rsplit_once('@').unwrap_or(("", main));
         let (user, password) = user_info.split_once(':').unwrap_or((user_info, ""));
+        // These parts are shown in errors, and misplaced parameters may hold a password.
+        let has_stray_password = user_info.to_ascii_lowercase().contains("password=");
+        if has_stray_password || place.contains(SEPARATORS) || user.contains(SEPARATORS) {
+            return Err("The database URL has a misplaced ?, &, ; or =. Write parameters as ?name=value&name=value, \
+                        and percent-encode these characters anywhere else"
+                .into());
+        }
         let (authority, database) = place.split_once('/').unwrap_or((place, ""));
         let (host, port) =
             authority.rsplit_once(':').filter(|(_, port)| !port.contains(']')).unwrap_or((authority, ""));
@@ -138,20 +158,30 @@ impl Address {
         {
             self.set(key, decode(value))?;
         }
+        let mut may_be_password = query.contains('@');
         for (key, value) in
             query.split('&').filter(|pair| !pair.is_empty()).map(|pair| pair.split_once('=').unwrap_or((pair, "")))
         {
-            self.set(&key.to_ascii_lowercase().replace(['_', '-'], ""), decode(value))?;
+            let plain_key = key.to_ascii_lowercase().replace(['_', '-'], "");
+            if plain_key != "password" && value.to_ascii_lowercase().contains("password=") {
+                return Err(invalid("list of parameters; put & between them"));
+            }
+            // What looks like a parameter may be the rest of a password with a raw `?` or `&` in it.
+            may_be_password |= plain_key == "password";
+            if !self.set(&plain_key, decode(value))? {
+                let is_name = key.chars().all(|c| c.is_ascii_alphabetic() || matches!(c, '_' | '-'));
+                let name = if is_name && !may_be_password { format!(", {key}") } else { String::new() };
+                // A misspelled sslmode must not quietly mean no encryption.
+                return Err(invalid(&format!(
+                    "parameter{name}; the usual ones are sslmode, sslrootcert, sslcert, sslkey, host, socket and options"
+                )));
+            }
         }
         Ok(())
     }
 
-    fn set(&mut self, key: &str, value: String) -> Result<(), String> {
-        let invalid = |what: &str| {
-            format!(
-                "The database URL has an invalid {what}. If the password has special characters, percent-encode them"
-            )
-        };
+    /// False if `key` is unknown.
+    fn set(&mut self, key: &str, value: String) -> Result<bool, String> {
         match key {
             _ if value.is_empty() && !key.contains('@') && self.is_known(key) => {}
             "host" | "socket" | "unixsocket" if value.starts_with('/') => self.socket = Some(value.into()),
@@ -172,16 +202,11 @@ impl Address {
             "channelbinding" => self.needs_channel_binding = value == "require",
             "applicationname" => self.parameters[0].1 = value,
             "options" => self.parameters.push(("options", value)),
-            "schema" | "currentschema" => self.search_path = Some(value),
+            "schema" | "currentschema" | "searchpath" => self.search_path = Some(value),
             _ if IGNORED.contains(&key) => {}
-            // A misspelled sslmode must not quietly mean no encryption.
-            _ => {
-                return Err(invalid(
-                    "parameter; the usual ones are sslmode, sslrootcert, sslcert, sslkey, host, socket and options",
-                ));
-            }
+            _ => return Ok(false),
         }
-        Ok(())
+        Ok(true)
     }
 
     /// Whether `key` is one that may be left empty.
@@ -247,6 +272,14 @@ mod tests {
     }
 
     #[test]
+    fn other_drivers_parameters_are_taken_and_an_unknown_one_is_named() {
+        let address = Address::parse("postgres://u@h/a%3Db?search_path=s&tcp_user_timeout=9&autoReconnect=true");
+        let address = address.unwrap().unwrap();
+        assert_eq!((address.database.as_str(), address.search_path.as_deref()), ("a=b", Some("s")));
+        assert!(Address::parse("mysql://u:p@h/d?useSLL=true").err().unwrap().contains("parameter, useSLL;"));
+    }
+
+    #[test]
     fn errors_never_repeat_a_password() {
         let urls = [
             "redis://u:hunter2@h",
@@ -254,6 +287,16 @@ mod tests {
             "postgres://u:1?hunter=2@h/d",
             "u:hunter2@h/d",
             "host=h password=hunter2",
+            "postgres://u@h:1/d?&password=hunter2",
+            "postgres://u@h:1/d?ssl&password=hunter2",
+            "postgres://u@h:1/d&password=hunter2",
+            "postgres://u@h:1/d?password=hunter2?sslmode=require",
+            "postgres://u@h&password=hunter2",
+            "postgres://h/d?user=u;password=hunter2",
+            "postgres://h/d?password=a&hunter=2",
+            "jdbc:mysql://h:1/d;user=u;password=hunter2",
+            "jdbc:mysql://h/d;user=u;password=hunter2@x",
+            "jdbc:mysql://h:1/d;user=u;password=x@hunter2",
         ];
         for url in
             urls.into_iter().chain(["postgres://u:hunter2@h/d?sslmod=require", "mysql://u:hunter2@h/d?sslmode=on"])

@@ -89,4 +89,9 @@ impl Database {
     pub fn location(&self) -> String {
         self.engine.location()
     }
+
+    /// The password that it signs in with, decoded, so that it can be kept out of records. `None` if there is none.
+    pub fn password(&self) -> Option<&str> {
+        self.engine.password()
+    }
 }

@@ -20,6 +20,8 @@ pub(crate) trait Engine: Send + Sync {
     /// Where it is, without any password.
     fn location(&self) -> String;
 
+    fn password(&self) -> Option<&str>;
+
     /// Runs a statement that came from outside, if it only reads.
     fn query<'a>(&'a self, sql: &'a str, table: Table) -> BoxFuture<'a, Result<Table, Failure>>;
 

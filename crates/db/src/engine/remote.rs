@@ -29,6 +29,10 @@ impl<C: Remote> Engine for Pool<C> {
         self.site.address.to_string()
     }
 
+    fn password(&self) -> Option<&str> {
+        Some(self.site.address.password.as_str()).filter(|password| !password.is_empty())
+    }
+
     fn query<'a>(&'a self, sql: &'a str, mut table: Table) -> BoxFuture<'a, Result<Table, Failure>> {
         Box::pin(async move { self.run(Statement::Guarded(sql), &mut table).await.map(|()| table) })
     }

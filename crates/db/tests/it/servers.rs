@@ -50,6 +50,7 @@ async fn all_works_through_pgbouncer() {
 async fn a_server_may_be_down_at_first_and_restart_later() {
     for mut server in [Engine::Postgres, Engine::Mysql].map(SqlServer::start) {
         server.stop();
+        assert_eq!(Database::open(&server.url(), &Settings::default()).unwrap().password(), Some("s3cret p@ss/word"));
         let tools = Tools::open(&server.url(), |_| {}).await;
         let error = tools.query("SELECT 1").await.unwrap_err();
         assert!(error.contains("Cannot connect") && !error.contains("s3cret"), "{error}");

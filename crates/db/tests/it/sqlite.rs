@@ -150,6 +150,15 @@ async fn a_wrong_path_creates_nothing_and_a_replaced_file_is_seen() {
     assert_eq!(tools.query("SELECT a FROM t").await.unwrap(), "a\n2");
 }
 
+#[test]
+fn the_urls_of_other_drivers_name_the_same_file() {
+    let (_dir, path) = create("CREATE TABLE t (a)");
+    for start in ["sqlite+aiosqlite://", "jdbc:sqlite:", "jdbc:sqlite:file:", "SQLite:"] {
+        let database = Database::open(&format!("{start}{path}"), &Settings::default()).unwrap();
+        assert_eq!((database.location(), database.password()), (path.clone(), None));
+    }
+}
+
 #[tokio::test]
 async fn an_old_view_may_quote_its_strings_but_a_query_may_not() {
     let (_dir, path) =

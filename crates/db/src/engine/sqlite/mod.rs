@@ -28,6 +28,7 @@ use tokio::sync::Semaphore;
 use super::{Catalog, Dialect, Engine, Failure, Missing};
 use crate::{
     Settings,
+    address::without_driver,
     lexer::{Kind, Rules, lex},
     rows::{Cell, Records, Sink, Table},
 };
@@ -58,7 +59,10 @@ struct Reader {
 }
 
 fn path_of(source: &str) -> PathBuf {
-    let Some(rest) = source.strip_prefix("sqlite:").or(source.strip_prefix("file:")) else { return source.into() };
+    let is_scheme = |scheme: &str| matches!(without_driver(scheme).as_str(), "sqlite" | "file");
+    let url = source.strip_prefix("jdbc:").unwrap_or(source).split_once(':');
+    let Some((_, rest)) = url.filter(|(scheme, _)| is_scheme(scheme)) else { return source.into() };
+    let rest = rest.strip_prefix("file:").unwrap_or(rest);
     let rest = rest.strip_prefix("//").unwrap_or(rest);
     let path = percent_decode_str(rest.split('?').next().unwrap_or(rest)).decode_utf8_lossy().into_owned();
     // `sqlite:///a.db` is absolute to most tools and relative to SQLAlchemy.
@@ -258,6 +262,10 @@ impl Engine for Sqlite {
 
     fn location(&self) -> String {
         self.pool.path.display().to_string()
+    }
+
+    fn password(&self) -> Option<&str> {
+        None
     }
 
     fn query<'a>(&'a self, sql: &'a str, mut table: Table) -> BoxFuture<'a, Result<Table, Failure>> {
