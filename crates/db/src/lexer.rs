@@ -222,7 +222,9 @@ impl<'a> Lexer<'a> {
     /// A number ends where the engine ends it, so that the keyword in `1.0into` is seen.
     fn number(&mut self) -> Result<Kind, Failure> {
         let (start, is_qualified) = (self.at, self.rest()[0] != b'.' && self.follows(|last| last.is_any(&[".", "@"])));
-        let digits = |lexer: &mut Self| lexer.skip_while(|byte| byte.is_ascii_digit());
+        let has_underscores = self.is(Dialect::Postgres);
+        let digits =
+            |lexer: &mut Self| lexer.skip_while(|byte| byte.is_ascii_digit() || has_underscores && byte == b'_');
         digits(self);
         let integer_end = self.at;
         if self.rest().starts_with(b".") && !is_qualified {

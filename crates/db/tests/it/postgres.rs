@@ -36,6 +36,7 @@ async fn the_guard_follows_the_catalog_and_the_server_s_settings() {
         tools.query("SELECT * FROM peek_again").await.unwrap_err(),
         "pg_read_file, reached through the view peek_again"
     );
+    assert_has!(tools.query("SELECT a.nextval FROM audit a").await.unwrap_err(), "leave out what is before the dot");
     assert_has!(tools.query("SELECT '中',\n  lenght('a')").await.unwrap_err(), "Hint: ", "line 2, column 3: lenght");
 
     let text = tools.call("list_tables", json!({})).await.unwrap();

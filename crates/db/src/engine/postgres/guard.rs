@@ -25,12 +25,20 @@ const HARMLESS: &[&str] = &[
     "pg_xact_commit_timestamp*", "txid_status", "pg_get_replication_slots", "pg_get_wal_replay_pause_state",
     "pg_get_shmem_allocations", "pg_get_wait_events", "pg_get_multixact_members", "pg_notification_queue_usage",
     "pg_jit_available", "pg_collation_actual_version", "pg_database_collation_actual_version", "lo_get",
+    "pg_control_*", "pg_get_backend_memory_contexts", "pg_show_replication_origin_status", "pg_get_aios",
+    "pg_get_shmem_allocations_numa", "pg_get_loaded_modules", "pg_buffercache_summary", "pg_buffercache_usage_counts",
+    "pgstattuple", "pgstattuple_approx", "pgstatindex", "pgstatginindex", "pgstathashindex", "pg_relpages",
 ];
 
 /// Functions that run SQL which is given to them as text, although they are marked STABLE.
 const RUNS_SQL: &str = "^(crosstab[234]?|connectby|xpath_table|(table|schema|database)_to_xml(_and_xmlschema)?)$";
 
+/// These are marked STABLE too, but use up a transaction ID.
+const TAKES_TRANSACTION_ID: [&str; 2] = ["txid_current", "pg_current_xact_id"];
+
 /// For each of the names in `$1`, the functions with effects that it can lead to, and how.
+///
+/// Making a value checks every domain inside it. `pg_depend` leads from a type to its base, element or subtype.
 pub(super) const LOOKUP: &str = r"
     WITH RECURSIVE views (name, namespace, view) AS (
         SELECT relname, relnamespace, oid FROM pg_catalog.pg_class WHERE relname = ANY ($1::name[]) AND relkind = 'v'
@@ -40,24 +48,44 @@ pub(super) const LOOKUP: &str = r"
         JOIN pg_catalog.pg_rewrite r ON r.ev_class = view
         JOIN pg_catalog.pg_depend d ON d.classid = r.tableoid AND d.objid = r.oid
         JOIN pg_catalog.pg_class c ON c.tableoid = d.refclassid AND c.oid = d.refobjid AND c.relkind = 'v'
-    ), types AS (
-        SELECT typname, typnamespace, oid FROM pg_catalog.pg_type WHERE typname = ANY ($1::name[]) AND oid >= 16384
-    ), trees (name, namespace, way, tree) AS (
-        SELECT name, namespace, 'view', ev_action::text FROM views JOIN pg_catalog.pg_rewrite ON ev_class = view AND ev_type = '1'
-        UNION ALL
-        SELECT typname, typnamespace, 'type', conbin::text FROM types t JOIN pg_catalog.pg_constraint ON contypid = t.oid
-    ), reached (name, namespace, way, function) AS (
-        SELECT proname, pronamespace, CASE
-                WHEN pronargs = 0 OR pronargs - pronargdefaults > 1 THEN 'call'
-                WHEN (SELECT typtype IN ('c', 'd', 'p') FROM pg_catalog.pg_type WHERE oid = proargtypes[0]) THEN 'row'
-                ELSE 'scalar' END, oid
+    ), functions (name, namespace, way, function, arguments) AS (
+        SELECT proname, pronamespace, CASE WHEN pronargs = 0 OR pronargs - pronargdefaults > 1 THEN 'call' ELSE 'unary' END,
+               oid, proargtypes::oid[]
         FROM pg_catalog.pg_proc
         WHERE proname = ANY ($1::name[]) AND prokind <> 'p' AND prorettype NOT IN ('trigger'::regtype, 'event_trigger'::regtype)
           AND NOT 'internal'::regtype = ANY (proargtypes::oid[])
+    ), types (name, namespace, way, type) AS (
+        SELECT typname, typnamespace,
+               CASE WHEN (SELECT relkind <> 'c' FROM pg_catalog.pg_class WHERE oid = typrelid) THEN 'row type' ELSE 'type' END, oid
+        FROM pg_catalog.pg_type WHERE typname = ANY ($1::name[]) AND oid >= 16384
+        UNION
+        SELECT name, namespace, way, type FROM functions, pg_catalog.unnest(arguments) type WHERE type >= 16384
+        UNION
+        SELECT name, namespace, 'view', refobjid
+        FROM views
+        JOIN pg_catalog.pg_rewrite r ON r.ev_class = view
+        JOIN pg_catalog.pg_depend d ON d.classid = r.tableoid AND d.objid = r.oid AND d.refclassid = 'pg_catalog.pg_type'::regclass
+        UNION
+        SELECT name, namespace, way, part
+        FROM types JOIN pg_catalog.pg_type t ON t.oid = type, LATERAL (
+            SELECT refobjid FROM pg_catalog.pg_depend WHERE classid = t.tableoid AND objid = t.oid AND refclassid = t.tableoid
+            UNION ALL
+            SELECT atttypid FROM pg_catalog.pg_attribute WHERE attrelid = t.typrelid
+            UNION ALL
+            SELECT refobjid FROM pg_catalog.pg_constraint c
+            JOIN pg_catalog.pg_depend ON classid = c.tableoid AND objid = c.oid AND refclassid = t.tableoid WHERE contypid = t.oid
+        ) parts (part)
+        WHERE part >= 16384
+    ), trees (name, namespace, way, tree) AS (
+        SELECT name, namespace, 'view', ev_action::text FROM views JOIN pg_catalog.pg_rewrite ON ev_class = view AND ev_type = '1'
+        UNION ALL
+        SELECT name, namespace, way, conbin::text FROM types JOIN pg_catalog.pg_constraint ON contypid = type
+    ), reached (name, namespace, way, function) AS (
+        SELECT name, namespace, way, function FROM functions
         UNION ALL
         SELECT oprname, oprnamespace, 'operator', oprcode FROM pg_catalog.pg_operator WHERE oid >= 16384
         UNION ALL
-        SELECT typname, typnamespace, 'type', castfunc FROM types t JOIN pg_catalog.pg_cast ON casttarget = t.oid
+        SELECT name, namespace, way, castfunc FROM types JOIN pg_catalog.pg_cast ON casttarget = type WHERE way IN ('type', 'row type')
         UNION ALL
         SELECT name, namespace, way, m[1]::oid
         FROM trees, pg_catalog.regexp_matches(tree, ':(?:funcid|opfuncid|aggfnoid|winfnoid) (\d+)', 'g') m
@@ -153,7 +181,7 @@ impl Hazards {
         let names: HashSet<_> = statement.iter().filter(|token| token.is_identifier()).map(name_of).collect();
         let quoted: Vec<_> =
             names.iter().map(|name| format!("\"{}\"", name.replace('\\', r"\\").replace('"', "\\\""))).collect();
-        [format!("{{{}}}", quoted.join(",")), RUNS_SQL.to_owned()]
+        [format!("{{{}}}", quoted.join(",")), format!("{RUNS_SQL}|^({})$", TAKES_TRANSACTION_ID.join("|"))]
     }
 
     /// Takes in the rows of [`LOOKUP`].
@@ -187,6 +215,8 @@ impl Hazards {
         let refuse = |hazard: &Hazard, through: String, token: &Token| {
             let why = if hazard.is_volatile {
                 "is VOLATILE, so it may have effects"
+            } else if TAKES_TRANSACTION_ID.contains(&&*hazard.function) {
+                "uses up a transaction ID"
             } else {
                 "runs SQL that cannot be checked"
             };
@@ -213,25 +243,28 @@ impl Hazards {
             let is_called = after.first().is_some_and(|next| next.is("("));
             for hazard in hazards.into_iter().flatten() {
                 let is_in_reach = owner.map_or(hazard.is_on_path, |owner| name_of(owner) == hazard.schema);
-                // `x.f` calls `f(x)` if `x` has no such column.
-                let as_attribute = owner.filter(|_| hazard.is_on_path && !is_called);
-                match hazard.way.as_str() {
-                    "view" | "type" if is_in_reach => {
-                        return refuse(hazard, format!("the {} {}", hazard.way, token.text), token);
-                    }
-                    "call" | "row" | "scalar" if is_in_reach && is_called => {
-                        return refuse(hazard, String::new(), token);
-                    }
-                    "row" | "scalar"
-                        if as_attribute.is_some_and(|owner| hazard.way == "row" || may_be_scalar(owner, statement)) =>
-                    {
-                        return refuse(
-                            hazard,
-                            "attribute notation (if this is a column, leave out what is before the dot)".into(),
-                            token,
-                        );
-                    }
-                    _ => {}
+                // `x.f` calls `f(x)`, or casts to `f`, if `x` has no such column. Only the server can tell what `x` is.
+                let may_be_attribute = owner.is_some() && hazard.is_on_path && !is_called;
+                let is_named = match hazard.way.as_str() {
+                    "view" => may_be_relation(before),
+                    "type" => !is_label(before, after),
+                    "row type" => !is_label(before, after) && !is_surely_relation(before, after),
+                    _ => is_called,
+                };
+                if is_in_reach && is_named {
+                    let through = match hazard.way.as_str() {
+                        "call" | "unary" if hazard.function == name_of(token) => String::new(),
+                        "call" | "unary" => format!("the function {}", token.text),
+                        way => format!("the {way} {}", token.text),
+                    };
+                    return refuse(hazard, through, token);
+                } else if may_be_attribute && matches!(hazard.way.as_str(), "unary" | "type") {
+                    let through = format!(
+                        "attribute notation (if {0} is a column, leave out what is before the dot, or rename it in a \
+                         subquery: SELECT {0} AS other_name FROM …)",
+                        token.text
+                    );
+                    return refuse(hazard, through, token);
                 }
             }
         }
@@ -239,22 +272,28 @@ impl Hazards {
     }
 }
 
-/// Whether `owner` may stand for a single value and not a row: an expression, or a function in FROM or its alias.
-fn may_be_scalar(owner: &Token, statement: &[Token]) -> bool {
-    const BARE_FUNCTIONS: &[&str] =
-        &["user", "current_user", "session_user", "system_user", "current_role", "current_schema", "current_catalog"];
-    let ends_function = |token: &Token| token.is(")") || token.is_any(BARE_FUNCTIONS);
-    let mut places =
-        statement.iter().enumerate().filter(|(_, token)| token.is_identifier() && name_of(token) == name_of(owner));
-    !owner.is_identifier()
-        || places.any(|(index, token)| {
-            let is_alias = match &statement[..index] {
-                [.., function, word] if word.is("as") => ends_function(function),
-                [.., function] => ends_function(function),
-                [] => false,
-            };
-            is_alias
-                || BARE_FUNCTIONS.contains(&&*token.text)
-                || statement.get(index + 1).is_some_and(|next| next.is("("))
-        })
+/// Whether the name that comes after `before` stands where a table can.
+fn may_be_relation(before: &[Token]) -> bool {
+    before.last().is_some_and(|last| last.is_any(&["from", "join", "only", "table", "update", "using", ",", "(", "."]))
+}
+
+/// Whether the name between these is the label of a result column. In a cast, neither `,` nor `FROM` can follow.
+fn is_label(before: &[Token], after: &[Token]) -> bool {
+    before.last().is_some_and(|last| last.is("as")) && after.first().is_none_or(|next| next.is_any(&[",", "from"]))
+}
+
+/// Whether the name between these means a table, and not the type of its rows.
+fn is_surely_relation(mut before: &[Token], after: &[Token]) -> bool {
+    while let [rest @ .., _, dot] = before
+        && dot.is(".")
+    {
+        before = rest;
+    }
+    match after {
+        [next, ..] if next.is(".") => true,
+        // `name 'text'`, `name U&'text'` and `name('text')` are casts.
+        [next, ..] if next.kind == Kind::Literal || next.is("(") => false,
+        [_, next, ..] if next.is("&") => false,
+        _ => before.last().is_some_and(|last| last.is_any(&["from", "join", "only", "table", ",", "("])),
+    }
 }
