@@ -234,6 +234,13 @@ impl<'a> Lexer<'a> {
         if let [b'e' | b'E', b'0'..=b'9', ..] | [b'e' | b'E', b'+' | b'-', b'0'..=b'9', ..] = self.rest() {
             self.at += 2;
             digits(self);
+        } else if self.is(Dialect::Mysql) && matches!(self.rest(), [b'e' | b'E', ..]) {
+            // MySQL drops `1.e` and `.1e` without a word, which joins a name to a bracket. Only after a bare name
+            // is the dot not part of the number.
+            let follows_quoted_name = matches!(self.sql.as_bytes()[..start], [.., b'`' | b'"' | b']', b'.']);
+            if self.at > integer_end || follows_quoted_name {
+                return Err(Failure::refused("a number that ends in e; add the exponent, or a space before the e"));
+            }
         }
         // A name may start with digits in MySQL.
         if self.is(Dialect::Mysql)
