@@ -26,6 +26,9 @@ pub(crate) trait Sink: Send {
 
     /// False if this row was not wanted, and no later one will be.
     fn row(&mut self, cells: &mut dyn Iterator<Item = Cell<'_>>) -> bool;
+
+    /// Takes what the engine has to say about the rows.
+    fn notice(&mut self, _: &str) {}
 }
 
 /// All rows as strings, for our own queries of the catalog.
@@ -71,6 +74,7 @@ pub(crate) struct Table {
     rows: usize,
     cut_cells: usize,
     cap_hit: Option<Cap>,
+    notices: String,
 }
 
 enum Cap {
@@ -90,6 +94,7 @@ impl Table {
             rows: 0,
             cut_cells: 0,
             cap_hit: None,
+            notices: String::new(),
         }
     }
 
@@ -173,13 +178,14 @@ impl Table {
                 "\n-- truncated {count} value(s) at …[+N bytes]; the cell cap is {cap} bytes. Read on with substr()."
             );
         }
-        self.text
+        self.text + &self.notices
     }
 }
 
 impl Sink for Table {
     fn columns(&mut self, names: &mut dyn Iterator<Item = &str>) {
         self.text.clear();
+        self.notices.clear();
         (self.rows, self.cut_cells, self.cap_hit) = (0, 0, None);
         self.write_line(&mut names.map(|name| Cell::Text(name.as_bytes(), 0)));
     }
@@ -208,5 +214,10 @@ impl Sink for Table {
         }
         self.rows += 1;
         true
+    }
+
+    /// It may quote a value, which must not pass for a row.
+    fn notice(&mut self, text: &str) {
+        let _ = write!(self.notices, "\n-- {}", text.replace(char::is_control, " "));
     }
 }

@@ -15,12 +15,17 @@ use crate::{
     lexer::{Rules, lex},
     net::pool::{Connection, Pool, Site, Statement},
     rows::{Records, Sink},
+    schema::fields,
 };
 
 /// The server's own timer is only for when we are killed: it makes `SLEEP` return as if nothing had happened.
 const SERVER_TIMER_DELAY: Duration = Duration::from_millis(500);
 /// How deeply views and stored functions may build on each other.
 const MAX_DEFINITION_DEPTH: usize = 16;
+const MAX_WARNINGS_SHOWN: usize = 3;
+/// The defaults cut `GROUP_CONCAT` and recursion short; the timeout bounds both. Notes would crowd out warnings.
+const WHOLE_ANSWERS: &str = "SESSION group_concat_max_len = 67108864, SESSION sql_notes = 0
+    /*M!100202 , SESSION max_recursive_iterations = 4294967295 */ /*!80003 , SESSION cte_max_recursion_depth = 4294967295 */";
 
 pub(super) struct Mysql {
     wire: Wire,
@@ -78,7 +83,7 @@ impl Mysql {
             false => format!("max_execution_time = {}", time.as_millis()),
         };
         self.records(&format!(
-            "SET NAMES utf8mb4, SESSION {timer}, SESSION lock_wait_timeout = {}",
+            "SET NAMES utf8mb4, SESSION {timer}, {WHOLE_ANSWERS}, SESSION lock_wait_timeout = {}",
             time.as_secs() + 1
         ))
         .await?;
@@ -96,7 +101,25 @@ impl Mysql {
             1792 => Failure::refused("a statement that writes"),
             1969 | 3024 => Failure::timed_out(site.settings.timeout),
             _ => failure,
-        })
+        })?;
+        if self.wire.warnings > 0 && matches!(statement, Statement::Guarded(_)) {
+            self.pass_on_warnings(sink).await?;
+        }
+        Ok(())
+    }
+
+    /// A warning is often the only sign that a value was cut, or taken for zero or NULL.
+    async fn pass_on_warnings(&mut self, sink: &mut dyn Sink) -> Result<(), Failure> {
+        let count = usize::from(self.wire.warnings);
+        let first = self.records(&format!("SHOW WARNINGS LIMIT {MAX_WARNINGS_SHOWN}")).await?;
+        let left_out = count.saturating_sub(first.len());
+        for [_, code, message] in fields(first) {
+            sink.notice(&format!("warning {code}: {message}"));
+        }
+        if left_out > 0 {
+            sink.notice(&format!("{left_out} more warning(s)"));
+        }
+        Ok(())
     }
 
     async fn check(&mut self, site: &Site<Self>, sql: &str) -> Result<(), Failure> {

@@ -44,6 +44,8 @@ pub(super) struct Wire {
     pub is_mariadb: bool,
     /// Whether a command has been sent and not read to its end.
     pub is_busy: bool,
+    /// How many warnings the last result came with.
+    pub warnings: u16,
 }
 
 /// An error of the server.
@@ -103,8 +105,16 @@ impl Wire {
         let mut failures = Vec::new();
         for &encrypted in tls::attempts(address) {
             let socket = Socket::connect(address).await?;
-            let wire =
-                Wire { socket, sequence: 0, left: 0, is_continued: false, id: 0, is_mariadb: false, is_busy: false };
+            let wire = Wire {
+                socket,
+                sequence: 0,
+                left: 0,
+                is_continued: false,
+                id: 0,
+                is_mariadb: false,
+                is_busy: false,
+                warnings: 0,
+            };
             let may_be_plain = tls::attempts(address).last() == Some(&false);
             match wire.sign_in(address, encrypted, may_be_plain).await {
                 Ok(wire) => return Ok(wire),
@@ -258,7 +268,7 @@ impl Wire {
     }
 
     async fn command(&mut self, command: u8, text: &str) -> io::Result<()> {
-        (self.sequence, self.is_busy) = (0, true);
+        (self.sequence, self.is_busy, self.warnings) = (0, true, 0);
         self.send(&[&[command], text.as_bytes()].concat()).await
     }
 
@@ -291,6 +301,9 @@ impl Wire {
             last = end;
         }
         self.is_busy = false;
+        if let [END, low, high, ..] = last[..] {
+            self.warnings = u16::from_le_bytes([low, high]);
+        }
         Ok(if last.first() == Some(&ERROR) { Err(ServerError::read(&last)) } else { Ok(()) })
     }
 
@@ -311,7 +324,10 @@ impl Wire {
                 },
             };
             if first == ERROR || (first == END && self.left < 9) {
-                return self.rest().await.map(|end| Some(if dropped.is_some() { vec![END] } else { end }));
+                return self
+                    .rest()
+                    .await
+                    .map(|end| Some(if dropped.is_some() && first == ERROR { vec![END] } else { end }));
             }
             if let Some(dropped) = &mut dropped {
                 *dropped += self.left;
