@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// How long a call waits for a free connection.
-const QUEUE_TIME: Duration = Duration::from_secs(30);
+pub(crate) const QUEUE_TIME: Duration = Duration::from_secs(30);
 /// Firewalls forget idle connections without a word, so an older one is not trusted.
 const IDLE_TIME: Duration = Duration::from_secs(60);
 /// How long stopping a query may take.

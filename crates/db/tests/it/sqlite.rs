@@ -73,6 +73,15 @@ async fn a_timeout_or_cancellation_frees_the_connection() {
 }
 
 #[tokio::test]
+async fn a_function_call_that_outlasts_the_timeout_is_reported_and_hangs_no_later_call() {
+    let (_dir, path) = create("CREATE TABLE t (a)");
+    let tools = Tools::open(&path, |it| (it.pool_size, it.timeout) = (1, Duration::from_millis(20))).await;
+    let slow = "SELECT instr(printf('%.*c', 800000, 'a'), printf('%.*c', 400000, 'a') || 'b')";
+    assert_has!(tools.query(slow).await.unwrap_err(), "timed out after 20ms but is still running");
+    assert_has!(tools.query("SELECT 1").await.unwrap_err(), "busy for 200ms, so this did not run");
+}
+
+#[tokio::test]
 async fn errors_say_how_to_fix_the_sql() {
     let (_dir, path) = create(&fixture("sqlite"));
     let tools = Tools::open(&path, |_| {}).await;

@@ -17,19 +17,20 @@ use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 use rusqlite::{
-    Connection, Error, OpenFlags, Statement,
+    Connection, Error, ErrorCode, OpenFlags, Statement,
     config::DbConfig,
     hooks::{AuthContext, Authorization},
     limits::Limit,
     types::ValueRef,
 };
-use tokio::sync::Semaphore;
+use tokio::{sync::Semaphore, time::timeout};
 
 use super::{Catalog, Dialect, Engine, Failure, Missing};
 use crate::{
     Settings,
     address::without_driver,
-    lexer::{Kind, Rules, lex},
+    lexer::{Kind, Rules, lex, single_statement},
+    net::pool::QUEUE_TIME,
     rows::{Cell, Records, Sink, Table},
 };
 
@@ -37,6 +38,14 @@ use crate::{
 const MAX_VALUE_BYTES: i32 = 128 << 20;
 /// How many of its own instructions SQLite runs between looks at whether to stop.
 const STEPS_BETWEEN_CHECKS: i32 = 500;
+/// How long a query gets to notice that its time is up.
+const STOP_TIME: Duration = Duration::from_millis(250);
+/// A connection that stays busy for this many timeouts is not worth waiting for.
+const MAX_TIMEOUTS_IN_QUEUE: u32 = 10;
+/// SQLite counts and limits its memory only for the whole process. Queries are stopped well below the limit, which
+/// leaves the rest to connections that are not ours.
+const MAX_HEAP_BYTES: i64 = 512 << 20;
+const MAX_HEAP_BYTES_FOR_QUERIES: i64 = 384 << 20;
 
 pub(super) struct Sqlite {
     pool: Arc<Pool>,
@@ -84,7 +93,7 @@ impl Sqlite {
         // Only reading shows whether this is a database. Another's lock is no reason not to start.
         let _ = reader.connection.busy_timeout(Duration::ZERO);
         match reader.connection.query_one("PRAGMA schema_version", [], |_| Ok(())) {
-            Err(error) if error.sqlite_error_code() != Some(rusqlite::ErrorCode::DatabaseBusy) => {
+            Err(error) if error.sqlite_error_code() != Some(ErrorCode::DatabaseBusy) => {
                 return Err(format!("Cannot read {} as a SQLite database: {error}", pool.path.display()));
             }
             _ => {}
@@ -97,10 +106,17 @@ impl Sqlite {
         &self,
         work: impl FnOnce(&Reader) -> Result<T, Failure> + Send + 'static,
     ) -> Result<T, Failure> {
-        let turn = self.turns.clone().acquire_owned().await.expect("the semaphore is never closed");
+        let Settings { timeout: time, pool_size, .. } = *self.settings;
+        let queue_time = QUEUE_TIME.min(time.saturating_mul(MAX_TIMEOUTS_IN_QUEUE));
+        let turn = timeout(queue_time, self.turns.clone().acquire_owned()).await.map_err(|_| {
+            Failure::new(format!(
+                "All {pool_size} connections were busy for {queue_time:?}, so this did not run. An earlier query may \
+                 still be in a function call that SQLite cannot interrupt; try again later."
+            ))
+        })?;
         let (pool, wanted) = (self.pool.clone(), Arc::new(AtomicBool::new(true)));
         let still_wanted = Arc::downgrade(&wanted);
-        let running = tokio::task::spawn_blocking(move || {
+        let mut running = tokio::task::spawn_blocking(move || {
             let _turn = turn;
             let mut reader = pool.take()?;
             reader.stop_unless(still_wanted).map_err(|error| reader.failure(error))?;
@@ -108,11 +124,17 @@ impl Sqlite {
             pool.idle.lock().push(reader);
             outcome
         });
-        let outcome = tokio::time::timeout(self.settings.timeout, running).await;
+        if let Ok(outcome) = timeout(time, &mut running).await {
+            return outcome.map_err(|error| Failure::new(error.to_string()))?;
+        }
         wanted.store(false, Ordering::Relaxed);
-        outcome
-            .map_err(|_| Failure::timed_out(self.settings.timeout))?
-            .map_err(|error| Failure::new(error.to_string()))?
+        Err(match timeout(STOP_TIME, running).await {
+            Ok(_) => Failure::timed_out(time),
+            Err(_) => Failure::new(format!(
+                "The query timed out after {time:?} but is still running, and holds a connection: SQLite cannot \
+                 interrupt a single function call. Do not repeat it; give functions smaller values."
+            )),
+        })
     }
 }
 
@@ -139,6 +161,7 @@ impl Pool {
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_DQS_DML, false)?;
         connection.set_limit(Limit::SQLITE_LIMIT_ATTACHED, 0)?;
         connection.set_limit(Limit::SQLITE_LIMIT_LENGTH, MAX_VALUE_BYTES)?;
+        connection.pragma_update(None, "hard_heap_limit", MAX_HEAP_BYTES)?;
         math::register(&mut connection)?;
         let objection = Arc::new(Mutex::new(None));
         let record = objection.clone();
@@ -153,9 +176,18 @@ impl Pool {
     }
 }
 
+#[allow(unsafe_code)]
+fn heap_bytes() -> i64 {
+    // SAFETY: It takes no arguments, and reads a counter under SQLite's own mutex.
+    unsafe { rusqlite::ffi::sqlite3_memory_used() }
+}
+
 impl Reader {
     fn stop_unless(&mut self, wanted: Weak<AtomicBool>) -> rusqlite::Result<()> {
-        let should_stop = move || !wanted.upgrade().is_some_and(|wanted| wanted.load(Ordering::Relaxed));
+        let should_stop = move || {
+            !wanted.upgrade().is_some_and(|wanted| wanted.load(Ordering::Relaxed))
+                || heap_bytes() > MAX_HEAP_BYTES_FOR_QUERIES
+        };
         self.connection.progress_handler(STEPS_BETWEEN_CHECKS, Some(should_stop))
     }
 
@@ -186,7 +218,8 @@ impl Reader {
         // The pragma that reports the journal mode counts as writing, because it can also set it.
         let is_pragma = || {
             statement.column_name(0) == Ok("journal_mode")
-                && sql.trim_start().to_ascii_lowercase().starts_with("pragma")
+                && lex(sql, Rules::SQLITE)
+                    .is_ok_and(|tokens| single_statement(&tokens).is_ok_and(|it| it[0].is("pragma")))
         };
         if statement.column_count() == 0 || !(statement.readonly() || is_pragma()) {
             return Err(Failure::refused("a statement that writes, or returns no rows"));
@@ -197,6 +230,14 @@ impl Reader {
     fn failure(&self, error: Error) -> Failure {
         if let Some(objection) = self.objection.lock().take() {
             return Failure::refused(objection);
+        }
+        // Nobody is waiting for a query that was interrupted for another reason.
+        if matches!(error.sqlite_error_code(), Some(ErrorCode::OutOfMemory | ErrorCode::OperationInterrupted)) {
+            return Failure::new(format!(
+                "The query was stopped, as SQLite needed more than the {} MiB of memory that all queries share. Work \
+                 on fewer or smaller values.",
+                MAX_HEAP_BYTES_FOR_QUERIES >> 20
+            ));
         }
         let (message, position) = match error {
             Error::MultipleStatement => return Failure::refused("more than one statement"),
