@@ -8,7 +8,7 @@ use std::collections::HashSet;
 use super::catalog::literal;
 use crate::{
     engine::Failure,
-    lexer::{Token, single_statement},
+    lexer::{Kind, Rules, Token, lex, single_statement},
     schema::fields,
 };
 
@@ -117,11 +117,7 @@ impl Guard<'_> {
                 }
                 // Names of schemas and views are case-sensitive on most systems.
                 let written = |token: &Token| {
-                    if token.kind == crate::lexer::Kind::Quoted {
-                        token.text.to_string()
-                    } else {
-                        sql[token.span.clone()].to_owned()
-                    }
+                    if token.kind == Kind::Quoted { token.text.to_string() } else { sql[token.span.clone()].to_owned() }
                 };
                 let owner = if let [.., owner, dot] = before { dot.is(".").then(|| written(owner)) } else { None };
                 names.add(owner.as_deref(), &written(token));
@@ -146,7 +142,7 @@ impl Guard<'_> {
             } else if access == "CONTAINS SQL" && is_deterministic != "YES" && text.is_empty() {
                 return refuse("is not declared DETERMINISTIC or READS SQL DATA");
             }
-            // The catalog does not keep the escapes of strings, so every word counts, in a string or not.
+            // The catalog does not keep the escapes of strings, so every word that is still in the text counts.
             let is_in_word = |c: char| c.is_alphanumeric() || matches!(c, '_' | '$' | '.' | '`');
             for path in text.split(|c| !is_in_word(c)).filter(|path| !path.is_empty()) {
                 let mut owner = schema.as_str();
@@ -166,6 +162,25 @@ impl Guard<'_> {
         }
         Ok(())
     }
+}
+
+/// The text of `SHOW CREATE FUNCTION` from its parameters on, without what has no effects whatever words it holds:
+/// strings, comments, and the scope of a variable that is only read. `None` if it cannot be read with certainty.
+pub(super) fn code_of(definition: &str, sql_mode: &str) -> Option<String> {
+    let tokens = lex(definition, Rules::mysql(sql_mode)).ok()?;
+    let mut code = String::new();
+    for index in tokens.iter().position(|token| token.is("("))?..tokens.len() {
+        let (before, token, after) = (&tokens[..index], &tokens[index], &tokens[index + 1..]);
+        let is_scope_of_read = token.text == "global"
+            && matches!(before, [.., first, second] if first.is("@") && second.is("@"))
+            && matches!(after, [dot, _, rest @ ..] if dot.is(".") && rest.first().is_none_or(|it| !it.is_any(&["=", ":=", "."])));
+        if before.last().is_some_and(|last| last.span.end < token.span.start) {
+            code.push(' ');
+        }
+        let is_inert = token.kind == Kind::Literal || is_scope_of_read;
+        code.push_str(if is_inert { " " } else { &definition[token.span.clone()] });
+    }
+    Some(code)
 }
 
 /// What is wrong with `token`, given the tokens after it. All these keywords are reserved, so none can be a bare name.

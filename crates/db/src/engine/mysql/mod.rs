@@ -10,7 +10,7 @@ use self::{
     guard::Guard,
     wire::{ServerError, Wire},
 };
-use super::{Catalog, Failure, remote::Remote};
+use super::{Catalog, Dialect, Failure, remote::Remote};
 use crate::{
     lexer::{Rules, lex},
     net::pool::{Connection, Pool, Site, Statement},
@@ -130,9 +130,29 @@ impl Mysql {
         let mut names = guard.check_statement(sql, &lex(sql, Rules::mysql(&mode))?, &self.loadable)?;
         for _ in 0..MAX_DEFINITION_DEPTH {
             let Some(lookup) = names.lookup() else { return Ok(()) };
-            guard.check_definitions(self.records(&lookup).await?, &mut names, &self.loadable)?;
+            let mut definitions = self.records(&lookup).await?;
+            for definition in &mut definitions {
+                if let [kind, schema, name, .., text] = &mut definition[..]
+                    && kind == "function"
+                    && !text.is_empty()
+                    && let Some(code) = self.code_of_function(schema, name).await?
+                {
+                    *text = code;
+                }
+            }
+            guard.check_definitions(definitions, &mut names, &self.loadable)?;
         }
         Err(Failure::refused(format!("views or functions nested more than {MAX_DEFINITION_DEPTH} deep")))
+    }
+
+    /// Unlike the catalog's text, this one is as it was written, so its strings can be told from its code.
+    async fn code_of_function(&mut self, schema: &str, name: &str) -> Result<Option<String>, Failure> {
+        let sql = format!("SHOW CREATE FUNCTION {}.{}", Dialect::Mysql.quoted(schema), Dialect::Mysql.quoted(name));
+        match self.records(&sql).await {
+            Ok(rows) => Ok(fields(rows).next().and_then(|[_, mode, definition]| guard::code_of(&definition, &mode))),
+            Err(failure) if failure.is_fatal => Err(failure),
+            Err(_) => Ok(None),
+        }
     }
 
     async fn records(&mut self, sql: &str) -> Result<Vec<Vec<String>>, Failure> {
