@@ -41,7 +41,7 @@ pub(crate) enum Catalog<'a> {
     /// id, schema, name, whether the name needs no schema, kind (empty for a plain table), comment.
     /// An engine may leave out other schemas than the one named, or than its default.
     Tables(Option<&'a str>),
-    /// id, name, type, is not null, default, comment; in the table's order
+    /// id, name, type, is not null, a clause such as `default 1` or `generated as (…)`, comment; in the table's order
     Columns(&'a [&'a TableName]),
     /// id, constraint, `p` or `f`, column, and for `f` the other table's id and column; in the key's order
     Keys(&'a [&'a TableName]),

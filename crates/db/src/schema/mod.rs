@@ -32,6 +32,7 @@ pub(crate) struct Column {
     pub name: String,
     kind: String,
     is_required: bool,
+    /// The whole clause, which may also say how the value is generated.
     default: String,
     comment: String,
 }

@@ -17,8 +17,30 @@ const PARTITION: &str = "partition";
 
 /// Text from the catalog on one line, so that it cannot pass for another table or column.
 fn one_line(text: &str, max_chars: usize) -> String {
-    let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
-    text.char_indices().nth(max_chars).map_or(text.clone(), |(end, _)| format!("{}…", &text[..end]))
+    cut(text.split_whitespace().collect::<Vec<_>>().join(" "), max_chars)
+}
+
+/// As [`one_line`], for SQL: white space in quotes is part of a value, so it is kept or escaped.
+fn sql_on_one_line(sql: &str, max_chars: usize) -> String {
+    let (mut line, mut open_quote) = (String::new(), None);
+    for c in sql.trim().chars() {
+        match open_quote {
+            None if matches!(c, '\'' | '"' | '`') => open_quote = Some(c),
+            Some(quote) if c == quote => open_quote = None,
+            _ => {}
+        }
+        match open_quote {
+            _ if !c.is_whitespace() => line.push(c),
+            Some(_) => line.extend(c.escape_default()),
+            None if line.ends_with(' ') => {}
+            None => line.push(' '),
+        }
+    }
+    cut(line, max_chars)
+}
+
+fn cut(text: String, max_chars: usize) -> String {
+    text.char_indices().nth(max_chars).map(|(end, _)| format!("{}…", &text[..end])).unwrap_or(text)
 }
 
 /// Whether `name` holds the parts of `pattern` in order. `%` and `*` separate them, and case is ignored.
@@ -53,12 +75,10 @@ impl Writer<'_> {
         let mut keys: Vec<_> = shape.keys.iter().collect();
         keys.sort_by_key(|key| key.target.is_some());
         let columns = shape.columns.iter().map(|column| {
-            let mut words = vec![self.dialect.quote(&column.name).into_owned(), one_line(&column.kind, 2000)];
+            let mut words = vec![self.dialect.quote(&column.name).into_owned(), sql_on_one_line(&column.kind, 2000)];
             if in_detail {
                 words.extend(column.is_required.then(|| "not null".to_owned()));
-                words.extend(
-                    (!column.default.is_empty()).then(|| format!("default {}", one_line(&column.default, 500))),
-                );
+                words.push(sql_on_one_line(&column.default, 500));
             }
             words.extend(
                 keys.iter().filter(|key| key.columns == std::slice::from_ref(&column.name)).map(|key| self.key(key)),
@@ -102,9 +122,13 @@ pub(crate) async fn list_tables(
         let mut schemas: Vec<_> = all.iter().map(|table| table.schema.as_str()).collect();
         schemas.dedup();
         schemas.truncate(50);
-        return Ok(match all.len() {
-            0 => "There are no tables that this account can read.".to_owned(),
-            count => format!("No table fits. There are {count} in all, in these schemas: {}.", schemas.join(", ")),
+        return Ok(match (all.len(), schema) {
+            (0, Some(schema)) => format!(
+                "The schema {} does not exist, or has no tables that this account can read. Try without `schema`.",
+                mcp_ferrule::excerpt(schema)
+            ),
+            (0, None) => "There are no tables that this account can read.".to_owned(),
+            (count, _) => format!("No table fits. There are {count} in all, in these schemas: {}.", schemas.join(", ")),
         });
     }
     if cursor.is_none() && tables.len() <= MAX_TABLES_IN_FULL {
@@ -142,6 +166,11 @@ pub(crate) async fn describe_table(database: &Database, schema: Option<&str>, ta
     if let (Err(_), Some((prefix, _))) = (database.find(&all, schema, table), table.split_once('.')) {
         let other = database.tables(Some(prefix.trim_matches(['"', '`']))).await?;
         all = if other.is_empty() { all } else { other };
+    }
+    // PostgreSQL finds its own tables without a schema, but they are not listed unless it is named.
+    if dialect == Dialect::Postgres && schema.is_none() && database.find(&all, None, table).is_err() {
+        let with_system = database.tables(Some("pg_catalog")).await?;
+        all = if database.find(&with_system, None, table).is_ok() { with_system } else { all };
     }
     let table = database.find(&all, schema, table)?;
     let shapes = database.shapes(&[table]).await?;

@@ -1,5 +1,6 @@
 //! MariaDB or MySQL, with every privilege.
 
+use mcp_ferrule::prelude::*;
 use testkit::{Engine, SqlServer, assert_has};
 
 use crate::Tools;
@@ -27,8 +28,28 @@ async fn the_guard_follows_the_server_s_sql_mode() {
     }
     assert_eq!(tools.query(r#"SELECT 'a\' AS "b", claim('a') AS c"#).await.unwrap(), "b,c\na\\,1");
     assert_eq!(server.sql("SELECT IS_FREE_LOCK('a')"), "1");
-    assert_has!(
-        tools.call("describe_table", mcp_ferrule::prelude::json!({"table": "mysql.db"})).await.unwrap(),
-        "Select_priv"
+    assert_has!(tools.call("describe_table", json!({"table": "mysql.db"})).await.unwrap(), "Select_priv");
+}
+
+#[tokio::test]
+async fn a_description_has_exact_defaults_generated_columns_and_checks() {
+    let server = SqlServer::start(Engine::Mysql);
+    server.sql(
+        "CREATE TABLE calls (a int DEFAULT 3, b varchar(9) DEFAULT '', c varchar(9) DEFAULT 'NULL', d enum('a  b'),
+                             e int AS (a * 2) STORED, f int, CHECK (f > 0))",
     );
+    let tools = Tools::open(&server.url(), |_| {}).await;
+    assert_has!(
+        tools.call("describe_table", json!({"table": "calls"})).await.unwrap(),
+        "a int default 3\n",
+        "b varchar(9) default ''\n",
+        "c varchar(9) default 'NULL'\n",
+        "d enum('a  b')\n",
+        "e int generated as (",
+        "`a` * 2",
+        "f int\n",
+        "constraint: CHECK (",
+        "`f` > 0"
+    );
+    assert_has!(tools.call("list_tables", json!({"schema": "nope"})).await.unwrap(), "schema nope does not exist");
 }

@@ -49,3 +49,19 @@ async fn the_guard_follows_the_catalog_and_the_server_s_settings() {
     assert!(!text.contains("events_2024"));
     assert_has!(tools.call("describe_table", json!({"table": "public.events"})).await.unwrap(), "partitions: 1");
 }
+
+#[tokio::test]
+async fn a_description_has_exact_labels_generated_columns_and_heirs_and_covers_system_views() {
+    let server = SqlServer::start(Engine::Postgres);
+    server.sql(
+        r"CREATE TYPE gap AS ENUM ('a  b', E'c\nd');
+          CREATE TABLE calls (a int, b int GENERATED ALWAYS AS (a * 2) STORED, c gap);
+          CREATE TABLE late_calls () INHERITS (calls)",
+    );
+    let tools = Tools::open(&server.url(), |_| {}).await;
+    let describe = async |table: &str| tools.call("describe_table", json!({"table": table})).await.unwrap();
+    assert_has!(describe("calls").await, "b int generated as (a * 2)", r"enum('a  b','c\nd')", "inheriting tables: 1");
+    assert_has!(describe("pg_stat_activity").await, "pg_stat_activity view", "pid int");
+    assert_has!(describe("information_schema.tables").await, "table_name");
+    assert!(!tools.call("list_tables", json!({})).await.unwrap().contains("pg_stat_activity"));
+}

@@ -22,7 +22,8 @@ fn about(tables: &[&TableName], select: &str, order: &str) -> String {
     let mut by_schema: BTreeMap<_, Vec<_>> = BTreeMap::new();
     tables.iter().for_each(|table| by_schema.entry(&table.schema).or_default().push(literal(&table.name)));
     let selects = by_schema.iter().map(|(schema, names)| {
-        select.replace(":these", &format!("table_schema = {} AND table_name IN ({})", literal(schema), names.join(",")))
+        let select = select.replace(":these", "table_schema = :schema AND table_name IN (:names)");
+        select.replace(":schema", &literal(schema)).replace(":names", &names.join(","))
     });
     format!("{} {order}", selects.collect::<Vec<_>>().join(" UNION ALL "))
 }
@@ -60,12 +61,18 @@ const TABLES: &str = "
            IF(table_type LIKE '%VIEW', '', table_comment)
     FROM information_schema.tables WHERE";
 
+/// MariaDB gives a default as SQL. MySQL gives a constant as its bare value.
 const COLUMNS: &str = "
     SELECT CONCAT(table_schema, '.', table_name), column_name,
            CASE WHEN data_type LIKE '%int' AND column_type <> 'tinyint(1)'
                 THEN CONCAT(data_type, IF(column_type LIKE '%unsigned%', ' unsigned', '')) ELSE column_type END,
            is_nullable = 'NO',
-           CASE WHEN extra LIKE '%auto_increment%' THEN 'auto_increment' WHEN column_default = 'NULL' THEN '' ELSE column_default END,
+           CASE WHEN extra LIKE '%auto_increment%' THEN 'default auto_increment'
+                WHEN generation_expression <> '' THEN CONCAT('generated as (', generation_expression, ')')
+                WHEN VERSION() LIKE '%MariaDB%' THEN CONCAT('default ', NULLIF(column_default, 'NULL'))
+                WHEN extra LIKE '%DEFAULT_GENERATED%' OR numeric_precision IS NOT NULL OR data_type LIKE '%binary' AND column_default <> ''
+                THEN CONCAT('default ', column_default)
+                ELSE CONCAT('default ''', REPLACE(column_default, '''', ''''''), '''') END,
            column_comment, ordinal_position
     FROM information_schema.columns WHERE :these";
 
@@ -79,6 +86,13 @@ const DETAILS: &str = "
     SELECT 0, CONCAT(IF(non_unique, '', 'unique '), IF(index_type = 'BTREE', '', CONCAT(LOWER(index_type), ' ')), 'index'),
            CONCAT(index_name, ' (', GROUP_CONCAT(COALESCE(column_name, 'an expression') ORDER BY seq_in_index SEPARATOR ', '), ')')
     FROM information_schema.statistics WHERE :these AND index_name <> 'PRIMARY' GROUP BY index_name, non_unique, index_type
+    /*M!100310 UNION ALL
+    SELECT 0, 'constraint', CONCAT('CHECK (', check_clause, ')') FROM information_schema.check_constraints
+    WHERE constraint_schema = :schema AND table_name IN (:names) */
+    /*!80016 UNION ALL
+    SELECT 0, 'constraint', CONCAT('CHECK (', check_clause, ')', IF(enforced = 'YES', '', ' NOT ENFORCED'))
+    FROM information_schema.table_constraints JOIN information_schema.check_constraints USING (constraint_schema, constraint_name)
+    WHERE :these AND constraint_type = 'CHECK' */
     UNION ALL
     SELECT 0, 'definition', view_definition FROM information_schema.views WHERE :these AND view_definition <> ''
     UNION ALL

@@ -8,7 +8,10 @@ pub(super) fn sql(part: Catalog) -> String {
         sql.replace(":ids", &tables.iter().map(|it| it.id.as_str()).collect::<Vec<_>>().join(","))
     };
     match part {
-        Catalog::Tables(_) => TABLES.to_owned(),
+        Catalog::Tables(schema) => {
+            let system = SYSTEM_SCHEMAS.iter().find(|it| schema.is_some_and(|schema| schema.eq_ignore_ascii_case(it)));
+            TABLES.replace(":system", system.unwrap_or(&""))
+        }
         Catalog::Columns(tables) => about(tables, COLUMNS),
         Catalog::Keys(tables) => about(tables, KEYS),
         Catalog::Details(table) => about(&[table], DETAILS),
@@ -34,6 +37,9 @@ ALTER DEFAULT PRIVILEGES IN SCHEMA {schemas} GRANT SELECT ON TABLES TO ferrule_r
     )
 }
 
+/// Listed only when asked for by name.
+const SYSTEM_SCHEMAS: [&str; 2] = ["pg_catalog", "information_schema"];
+
 const TABLES: &str = "
     SELECT c.oid, n.nspname, c.relname, pg_table_is_visible(c.oid)::int,
            CASE WHEN c.relispartition THEN 'partition' WHEN c.relkind = 'v' THEN 'view' WHEN c.relkind = 'm' THEN 'materialized view'
@@ -42,9 +48,10 @@ const TABLES: &str = "
     FROM pg_class c
     JOIN pg_namespace n ON n.oid = c.relnamespace
     LEFT JOIN pg_description d ON d.objoid = c.oid AND d.classoid = c.tableoid AND d.objsubid = 0
-    WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND n.nspname !~ '^(pg_|information_schema$|_timescaledb_)'
+    WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND (n.nspname !~ '^(pg_|information_schema$|_timescaledb_)' OR n.nspname = ':system')
       AND has_schema_privilege(n.oid, 'USAGE') AND has_any_column_privilege(c.oid, 'SELECT')";
 
+/// `attgenerated` is read through JSON because versions before 12 lack it.
 const COLUMNS: &str = "
     SELECT a.attrelid, a.attname,
            regexp_replace(regexp_replace(regexp_replace(replace(regexp_replace(format_type(a.atttypid, a.atttypmod),
@@ -53,7 +60,10 @@ const COLUMNS: &str = "
            || coalesce(' enum(' || (SELECT string_agg(quote_literal(enumlabel), ',' ORDER BY enumsortorder) FROM pg_enum
                                     WHERE enumtypid IN (t.oid, t.typelem, t.typbasetype)) || ')', '')
            || CASE WHEN t.typtype = 'd' THEN ' (' || format_type(t.typbasetype, t.typtypmod) || ')' ELSE '' END,
-           a.attnotnull::int, CASE WHEN a.attidentity <> '' THEN 'identity' ELSE pg_get_expr(d.adbin, d.adrelid) END,
+           a.attnotnull::int,
+           CASE WHEN a.attidentity <> '' THEN 'default identity'
+                WHEN to_jsonb(a) ->> 'attgenerated' <> '' THEN 'generated as (' || pg_get_expr(d.adbin, d.adrelid, true) || ')'
+                ELSE 'default ' || pg_get_expr(d.adbin, d.adrelid) END,
            col_description(a.attrelid, a.attnum)
     FROM pg_attribute a
     JOIN pg_type t ON t.oid = a.atttypid
@@ -84,7 +94,8 @@ const DETAILS: &str = "
     UNION ALL
     SELECT 0, 'definition', pg_get_viewdef(oid, true) FROM pg_class WHERE oid = :ids AND relkind IN ('v', 'm')
     UNION ALL
-    SELECT 0, 'partitions', count(*)::text FROM parts WHERE oid <> :ids HAVING count(*) > 0
+    SELECT 0, (SELECT CASE relkind WHEN 'p' THEN 'partitions' ELSE 'inheriting tables' END FROM pg_class WHERE oid = :ids), count(*)::text
+    FROM parts WHERE oid <> :ids HAVING count(*) > 0
     UNION ALL
     SELECT 0, 'size', CASE WHEN max(reltuples) < 0 THEN 'rows not yet estimated' ELSE 'about ' || sum(greatest(reltuples, 0))::bigint || ' rows' END
                       || ', ' || pg_size_pretty(sum(pg_total_relation_size(oid)))

@@ -33,7 +33,7 @@ const TABLES: &str = r"
     WHERE schema = 'main' AND type <> 'shadow' AND name NOT LIKE 'sqlite\_%' ESCAPE '\'";
 
 const COLUMNS: &str = r#"
-    SELECT :t, name, lower(type), "notnull", CASE WHEN hidden > 1 THEN 'generated' ELSE dflt_value END, ''
+    SELECT :t, name, lower(type), "notnull", CASE WHEN hidden > 1 THEN 'generated' ELSE 'default ' || dflt_value END, ''
     FROM pragma_table_xinfo(:t) WHERE hidden <> 1 ORDER BY cid"#;
 
 const KEYS: &str = r#"
@@ -44,7 +44,7 @@ const KEYS: &str = r#"
     FROM pragma_foreign_key_list(:t) f
     ORDER BY 2, 7"#;
 
-/// SQLite keeps checks and comments only in the text of the definition.
+/// SQLite keeps checks, generated columns' expressions and comments only in the text of the definition.
 const DETAILS: &str = r#"
     SELECT 0, iif("unique", 'unique index', 'index'), coalesce(
         (SELECT name || ' ' || substr(sql, instr(sql, '(')) FROM sqlite_master WHERE name = i.name AND type = 'index'),
@@ -52,4 +52,5 @@ const DETAILS: &str = r#"
     FROM pragma_index_list(:t) i WHERE origin <> 'pk'
     UNION ALL
     SELECT 0, 'definition', sql FROM sqlite_master
-    WHERE lower(name) = :t AND (type = 'view' OR type = 'table' AND (rootpage = 0 OR sql LIKE '%check%(%' OR sql LIKE '%--%'))"#;
+    WHERE lower(name) = :t AND (type = 'view' OR type = 'table' AND (rootpage = 0 OR sql LIKE '%check%(%' OR sql LIKE '%--%'
+                                                                 OR EXISTS (SELECT 1 FROM pragma_table_xinfo(:t) WHERE hidden > 1)))"#;
