@@ -1,5 +1,5 @@
 // Calls a tool with the official TypeScript SDK: client.mjs ERA TOOL ARGUMENTS (URL | COMMAND...)
-// It accepts every form, and answers with the question's own text.
+// It accepts every form, and answers with the question's own text. It consents to a call if APPROVE is `yes`.
 import { Client, StreamableHTTPClientTransport } from '@modelcontextprotocol/client';
 import { StdioClientTransport } from '@modelcontextprotocol/client/stdio';
 
@@ -10,7 +10,7 @@ const client = new Client(
 );
 client.setRequestHandler('elicitation/create', ({ params }) => ({
   action: 'accept',
-  content: { answer: `re: ${params.message}` },
+  content: params.requestedSchema.properties.approve ? { approve: process.env.APPROVE === 'yes' } : { answer: `re: ${params.message}` },
 }));
 await client.connect(
   target.startsWith('http://')

@@ -24,7 +24,7 @@ pub enum Exit {
 #[derive(Debug)]
 pub struct Failure {
     exit: Exit,
-    message: String,
+    pub message: String,
 }
 
 impl Exit {

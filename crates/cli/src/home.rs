@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use etcetera::base_strategy::{BaseStrategy, choose_native_strategy};
 use mcp_ferrule::TokenFile;
+use mcp_ferrule_store::Store;
 
 use crate::exit::{Exit, Failure};
 
@@ -16,4 +17,8 @@ pub fn folder() -> Result<PathBuf, Failure> {
 
 pub fn tokens() -> Result<TokenFile, Failure> {
     Ok(TokenFile(folder()?.join("tokens")))
+}
+
+pub fn store() -> Result<Store, Failure> {
+    Ok(Store::open(&folder()?))
 }

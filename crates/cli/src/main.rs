@@ -3,6 +3,7 @@
 mod commands;
 mod exit;
 mod home;
+mod settings;
 mod sources;
 mod terminal;
 
@@ -12,7 +13,7 @@ use clap::{Parser, Subcommand};
 use tracing_subscriber::{filter::Targets, prelude::*};
 
 use crate::{
-    commands::{doctor, inspect, login, serve},
+    commands::{approve, audit, doctor, inspect, login, serve},
     exit::Failure,
 };
 
@@ -50,6 +51,12 @@ enum Command {
     /// Fill in a prompt
     #[command(after_help = "Example: ferrule prompt --db shop.db explore_database question='Who buys most?'")]
     Prompt(inspect::Invoke),
+    /// Release a held call, accept a changed tool, or review a server's tools
+    #[command(after_help = "Example: ferrule approve --server git --only 'git_diff*'")]
+    Approve(approve::Approve),
+    /// Show the record of calls, or prune it
+    #[command(after_help = "Example: ferrule audit --since 2h --outcome refused")]
+    Audit(audit::Audit),
     /// Sign in to a server that uses OAuth, and keep its tokens
     #[command(after_help = "Example: ferrule login https://mcp.example.com/mcp")]
     Login(login::Login),
@@ -68,6 +75,8 @@ impl Command {
             Command::Read(read) => read.run().await,
             Command::Prompts(inspect) => inspect.prompts().await,
             Command::Prompt(invoke) => invoke.prompt().await,
+            Command::Approve(approve) => approve.run().await,
+            Command::Audit(audit) => audit.run().await,
             Command::Login(login) => login.run().await,
             Command::Doctor(doctor) => doctor.run().await,
         }

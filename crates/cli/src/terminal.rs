@@ -18,6 +18,18 @@ pub fn harmless(text: &str) -> String {
     })
 }
 
+/// `text` such that it cannot pass for several lines of ours. `print` takes care of the rest.
+pub fn one_line(text: &str) -> String {
+    text.replace('\n', "\\n")
+}
+
+/// Asks a person, and gives the first letter of the answer if it is one of `letters`.
+pub fn choose(question: &str, letters: &str) -> Result<Option<char>, Failure> {
+    write(format!("{}: ", harmless(question)).as_bytes())?;
+    let answer = std::io::stdin().lines().next().and_then(Result::ok).ok_or(Exit::Interrupted.because(""))?;
+    Ok(answer.trim().to_lowercase().chars().next().filter(|letter| letters.contains(*letter)))
+}
+
 pub fn write(bytes: &[u8]) -> Result<(), Failure> {
     let mut stdout = std::io::stdout().lock();
     match stdout.write_all(bytes).and_then(|()| stdout.flush()) {

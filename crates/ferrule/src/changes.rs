@@ -64,11 +64,16 @@ impl Changes {
 
     /// Acknowledges `wanted`, then passes its changes to `cx` until the future is dropped.
     pub async fn listen<T>(&self, wanted: Subscription, cx: &Context) -> T {
+        self.listen_with(&Changes::default(), wanted, cx).await
+    }
+
+    /// [`Changes::listen`], to what is published here or in `other`.
+    pub async fn listen_with<T>(&self, other: &Changes, wanted: Subscription, cx: &Context) -> T {
         let acknowledgement = Request::new(Method::Acknowledged).with("notifications", Json::of(&wanted));
         let unsent = Mutex::new([acknowledgement].into());
         let listener = Arc::new(Listener { wanted, cx: cx.clone(), unsent, wake: Notify::new() });
-        {
-            let mut listeners = self.0.lock();
+        for changes in [self, other] {
+            let mut listeners = changes.0.lock();
             listeners.retain(|listener| listener.strong_count() > 0);
             listeners.push(Arc::downgrade(&listener));
         }

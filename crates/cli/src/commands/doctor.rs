@@ -3,17 +3,19 @@
 use clap::Args;
 use mcp_ferrule::Client;
 use mcp_ferrule_db::Database;
+use mcp_ferrule_gateway::Mode;
 
 use crate::{
     exit::{Exit, Failure},
-    sources::{Purpose, Sources},
+    settings::Flags,
+    sources::Sources,
     terminal::print,
 };
 
 #[derive(Args)]
 pub struct Doctor {
     #[command(flatten)]
-    sources: Sources,
+    sources: Flags,
 }
 
 async fn examine(database: &Database) -> Result<String, String> {
@@ -33,10 +35,10 @@ async fn examine(database: &Database) -> Result<String, String> {
 
 impl Doctor {
     pub async fn run(self) -> Result<(), Failure> {
-        let opened = self.sources.open(Purpose::Inspect).await?;
+        let opened = Sources::open(&self.sources, Mode::Person, false).await?;
         let examined = async {
             let mut failures = 0;
-            for database in &opened.databases {
+            for database in opened.databases() {
                 let report = examine(database).await.unwrap_or_else(|why| {
                     failures += 1;
                     // The rest of the message is advice for a model.
@@ -46,6 +48,13 @@ impl Doctor {
                     )
                 });
                 print(&format!("Database {} ({})\n{report}\n\n", database.name(), database.location()))?;
+            }
+            for (name, started) in opened.servers().await {
+                failures += usize::from(started.is_err());
+                print(&format!(
+                    "Server {name}\n{}\n\n",
+                    started.map_or_else(|why| format!("failed: {why}"), |()| "ok".into())
+                ))?;
             }
             let tools = Client::local(opened.service.clone()).connect().await?.tools().await?;
             print(&format!("The sources offer {} tools.", tools.len()))?;

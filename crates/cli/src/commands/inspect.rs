@@ -8,11 +8,13 @@ use mcp_ferrule::{
     model::{Content, Progress, Tool, ToolOutput},
     schema,
 };
+use mcp_ferrule_gateway::Mode;
 use serde_json::Value;
 
 use crate::{
     exit::{Exit, Failure, interrupted},
-    sources::{Purpose, Sources},
+    settings::Flags,
+    sources::Sources,
     terminal::{self, describe, harmless, print, print_json},
 };
 
@@ -22,7 +24,7 @@ pub struct Inspect {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    sources: Sources,
+    sources: Flags,
 }
 
 #[derive(Args)]
@@ -72,11 +74,14 @@ fn show_tool(tool: &Tool) -> String {
 
 impl Inspect {
     /// Opens the sources for `work`, and closes them however it ends.
-    async fn with_client(&self, work: impl AsyncFnOnce(&Client) -> Result<(), Failure>) -> Result<(), Failure> {
+    async fn with_client(
+        &self,
+        work: impl AsyncFnOnce(&Client, &Sources) -> Result<(), Failure>,
+    ) -> Result<(), Failure> {
         let mut opened = None;
         let run = async {
-            let service = opened.insert(self.sources.open(Purpose::Inspect).await?).service.clone();
-            work(&Client::local(service).connect().await?).await
+            let sources = opened.insert(Sources::open(&self.sources, Mode::Person, false).await?);
+            work(&Client::local(sources.service.clone()).connect().await?, sources).await
         };
         let outcome = tokio::select! {
             outcome = run => outcome,
@@ -93,7 +98,7 @@ impl Inspect {
         lists: &[Method],
         show: impl AsyncFnOnce(&Client) -> Result<Vec<String>, Failure>,
     ) -> Result<(), Failure> {
-        self.with_client(async |client| {
+        self.with_client(async |client, _| {
             if !self.json {
                 let entries = show(client).await?;
                 if entries.is_empty() {
@@ -168,11 +173,8 @@ impl Invoke {
     }
 
     pub async fn call(&self) -> Result<(), Failure> {
-        let call = async |client: &Client| {
-            let tools = client.list(Method::ListTools).await?;
-            let tool = tools
-                .iter()
-                .find(|tool| tool.get("name").is_some_and(|name| name.as_str().as_deref() == Some(&self.name)));
+        let call = async |client: &Client, sources: &Sources| {
+            let tool = sources.definition(&self.name).await?;
             let root: Value = tool.and_then(|tool| tool.get("inputSchema")?.decode().ok()).unwrap_or_default();
             let arguments = self.arguments(|name, text| schema::typed(&root, name, text))?;
             let result = client.call(&self.name, arguments).on_progress(show_progress).raw().await?;
@@ -195,7 +197,7 @@ impl Invoke {
     }
 
     pub async fn prompt(&self) -> Result<(), Failure> {
-        let get = async |client: &Client| {
+        let get = async |client: &Client, _: &Sources| {
             let call = client.prompt(&self.name, self.arguments(|_, text| text.into())?);
             if self.inspect.json {
                 return print_json(&call.raw().await?.to_json());
@@ -214,7 +216,7 @@ fn malformed(why: serde_json::Error) -> Failure {
 
 impl Read {
     pub async fn run(&self) -> Result<(), Failure> {
-        let read = async |client: &Client| {
+        let read = async |client: &Client, _: &Sources| {
             if self.inspect.json {
                 return print_json(&client.read(&self.uri).raw().await?.to_json());
             }

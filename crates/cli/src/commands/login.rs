@@ -12,7 +12,7 @@ use mcp_ferrule::{Client, OAuth, Remote, TokenFile, TokenStore, reqwest::Url};
 use crate::{
     exit::{Exit, Failure, interrupted},
     home,
-    sources::read_variable,
+    settings::read_variable,
 };
 
 #[derive(Args)]
@@ -84,7 +84,7 @@ impl Login {
             None => OAuth::browser(open),
         };
         if let Some(name) = &self.client_secret_env {
-            oauth = oauth.client_secret(read_variable(name)?);
+            oauth = oauth.client_secret(read_variable(name).map_err(|why| Exit::Usage.because(why))?);
         }
         oauth = self.client_metadata.iter().fold(oauth, OAuth::metadata_url);
         oauth = self.issuer.iter().fold(oauth, OAuth::issuer);

@@ -1,5 +1,7 @@
 //! One module for each group of commands.
 
+pub mod approve;
+pub mod audit;
 pub mod doctor;
 pub mod inspect;
 pub mod login;

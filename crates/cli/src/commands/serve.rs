@@ -2,11 +2,13 @@
 
 use clap::Args;
 use mcp_ferrule::{Endpoint, HttpOptions};
+use mcp_ferrule_gateway::Mode;
 use tokio::net::{TcpListener, lookup_host};
 
 use crate::{
     exit::{Exit, Failure, interrupted},
-    sources::{Purpose, Sources},
+    settings::Flags,
+    sources::Sources,
 };
 
 #[derive(Args)]
@@ -14,11 +16,17 @@ pub struct Serve {
     /// Serve Streamable HTTP at /mcp on this loopback address or port, instead of stdio
     #[arg(long, value_name = "ADDR")]
     http: Option<String>,
-    /// Be a pure bridge: change no name or content, and leave timeouts to the client
-    #[arg(long)]
+    /// Turn the guard off: keep only the audit record, and leave timeouts to the client
+    #[arg(long, conflicts_with_all = ["allow", "deny"])]
     transparent: bool,
+    /// Let the tools whose name fits this run without consent
+    #[arg(long, value_name = "GLOB", value_delimiter = ',')]
+    allow: Vec<String>,
+    /// Hide the tools whose name fits this; it wins over --allow
+    #[arg(long, value_name = "GLOB", value_delimiter = ',')]
+    deny: Vec<String>,
     #[command(flatten)]
-    sources: Sources,
+    sources: Flags,
 }
 
 async fn listen(address: &str) -> Result<TcpListener, Failure> {
@@ -38,11 +46,19 @@ async fn listen(address: &str) -> Result<TcpListener, Failure> {
 }
 
 impl Serve {
-    pub async fn run(self) -> Result<(), Failure> {
-        let purpose = Purpose::Serve { has_many_clients: self.http.is_some(), is_transparent: self.transparent };
-        let opened = self.sources.open(purpose).await?;
-        let served = self.serve(Endpoint::new(opened.service.clone())).await;
-        opened.close().await;
+    pub async fn run(mut self) -> Result<(), Failure> {
+        (self.sources.allow, self.sources.deny) = (self.allow.clone(), self.deny.clone());
+        let mode = if self.transparent { Mode::Transparent } else { Mode::Guarded };
+        let mut sources = tokio::select! {
+            opened = Sources::open(&self.sources, mode, self.http.is_some()) => opened?,
+            () = interrupted() => return Ok(()),
+        };
+        let endpoint = Endpoint::new(sources.service.clone());
+        let served = tokio::select! {
+            served = self.serve(endpoint) => served,
+            never = sources.maintain() => match never {},
+        };
+        sources.close().await;
         served
     }
 

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use testkit::{Wire, assert_has, eventually, example, is_running, modern, node, peer, python};
 
-use crate::{FERRULE, Run, ferrule};
+use crate::{FERRULE, Run, ferrule, isolated};
 
 #[test]
 fn the_readme_s_first_command_prints_what_it_says() {
@@ -11,7 +11,7 @@ fn the_readme_s_first_command_prints_what_it_says() {
     let blocks: Vec<_> =
         readme.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap().1).collect();
     let command = blocks[0].replace("cargo run -q --release --", FERRULE);
-    assert_eq!(std::process::Command::new("sh").args(["-c", &command]).current_dir(testkit::repo("")).ok(), blocks[1]);
+    assert_eq!(isolated("sh").args(["-c", &command]).ok(), blocks[1]);
 }
 
 #[test]
@@ -95,7 +95,14 @@ fn sources_combine() {
 #[test]
 fn a_child_ends_with_us_however_we_end() {
     for signal in ["-TERM", "-INT"] {
-        let mut wire = Wire::spawn(&mut ferrule(&["serve", "--", &python(), &peer("awkward_server.py"), "plain"]));
+        let mut wire = Wire::spawn(&mut ferrule(&[
+            "serve",
+            "--transparent",
+            "--",
+            &python(),
+            &peer("awkward_server.py"),
+            "plain",
+        ]));
         let reply = wire.ask(modern(1, "tools/call", json!({"name": "breed"})));
         std::process::Command::new("kill").args([signal, &wire.child.as_ref().unwrap().id().to_string()]).ok();
         eventually("the tree has ended", || {

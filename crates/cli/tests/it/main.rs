@@ -4,6 +4,7 @@ mod bridge;
 mod commands;
 mod conformance;
 mod databases;
+mod gateway;
 mod login;
 mod sdk_clients;
 
@@ -11,11 +12,33 @@ use std::process::Command;
 
 const FERRULE: &str = env!("CARGO_BIN_EXE_ferrule");
 
-/// `ferrule` with these arguments, in the root of the repository.
-fn ferrule(args: &[&str]) -> Command {
-    let mut command = Command::new(FERRULE);
-    command.args(args).current_dir(testkit::repo("")).env_remove("FERRULE_DB");
+thread_local! {
+    /// Keeps the tests away from the state of whoever runs them.
+    static HOME: tempfile::TempDir = tempfile::tempdir().unwrap();
+}
+
+/// A program that is or starts `ferrule`, in the root of the repository.
+fn isolated(program: &str) -> Command {
+    let mut command = Command::new(program);
+    command.current_dir(testkit::repo("")).env_remove("FERRULE_DB");
+    HOME.with(|home| _ = command.env("FERRULE_HOME", home.path()));
     command
+}
+
+fn ferrule(args: &[&str]) -> Command {
+    let mut command = isolated(FERRULE);
+    command.args(args);
+    command
+}
+
+/// The text inside the marks of untrusted data.
+#[track_caller]
+fn unmarked(text: &str) -> &str {
+    let inside = text.strip_prefix("<untrusted-").and_then(|rest| {
+        let (id, rest) = rest.split_once(' ')?;
+        rest.split_once(">\n")?.1.strip_suffix(&format!("\n</untrusted-{id}>"))
+    });
+    inside.unwrap_or_else(|| panic!("this is not marked: {text}"))
 }
 
 struct Ran {

@@ -5,13 +5,13 @@ use std::process::Command;
 use serde_json::{Value, json};
 use testkit::{node, peer, python};
 
-use crate::{FERRULE, Run};
+use crate::{FERRULE, Run, isolated, unmarked};
 
 /// The TypeScript and the Python client.
 pub fn both() -> [Command; 2] {
     [(node(), "client.mjs"), (python(), "client.py")].map(|(program, script)| {
-        let mut command = Command::new(program);
-        command.arg(peer(script)).current_dir(testkit::repo(""));
+        let mut command = isolated(&program);
+        command.arg(peer(script));
         command
     })
 }
@@ -25,10 +25,9 @@ fn both_query_a_database_in_both_eras() {
                 &client.args([era, "query", &arguments, FERRULE, "serve", "--db", "examples/shop.db"]).ok(),
             )
             .unwrap();
-            assert_eq!(
-                seen,
-                json!({"revision": revision, "tools": ["list_tables", "describe_table", "query"], "text": "name\n竹林茶馆"})
-            );
+            assert_eq!(seen["revision"], revision);
+            assert_eq!(seen["tools"], json!(["list_tables", "describe_table", "query"]));
+            assert_eq!(unmarked(seen["text"].as_str().unwrap()), "name\n竹林茶馆");
         }
     }
 }

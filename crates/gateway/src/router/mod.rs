@@ -1,219 +1,331 @@
-//! One service in front of several.
+//! Which source a name or URI belongs to.
 
-mod names;
+mod backend;
+mod lists;
+pub(crate) mod names;
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashSet, hash_map::Entry},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::SeqCst},
+    },
+};
 
+use foldhash::HashMap;
 use futures_util::future::join_all;
 use mcp_ferrule::{
-    AnyService, Changes, Context, Error, Json, Listener, Method, Object, Reply, Request, Revision, Service,
-    UriTemplate, code, list_all, meta,
-    model::{Discovery, Implementation, Subscription, TASKS_EXTENSION},
-    nearest,
+    Change, Changes, Context, Error, Json, Method, Object, Reply, Request, Service, UriTemplate, code,
+    model::{Discovery, Subscription},
 };
 use parking_lot::RwLock;
-use serde_json::json;
+use tokio::time::{Instant, timeout_at};
 
-/// One of the services behind a [`Router`].
+pub use self::backend::Backend;
+pub(crate) use self::lists::{Item, List};
+
+/// One source of tools, prompts and resources.
 pub struct Source {
-    /// What it is called in messages, and where two sources use one name.
-    pub name: String,
     /// What answers for it.
-    pub service: AnyService,
+    pub backend: Arc<Backend>,
+    /// Whether its tools and prompts are named `SERVER__NAME`.
+    pub is_prefixed: bool,
+    /// How the guard treats it.
+    pub traits: Traits,
 }
 
-/// Offers all that its sources offer. Where two use the same name, the earlier one keeps it.
-pub struct Router {
-    sources: Vec<Source>,
-    /// For each list, where its items came from when it was last read.
-    routes: RwLock<HashMap<Method, Arc<Routes>>>,
+/// How the guard treats a source. The default is the cautious choice for another server.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Traits {
+    /// Its text is not marked as untrusted.
+    pub is_trusted: bool,
+    /// What is read from it must not leave without consent.
+    pub is_private: bool,
+    /// Its tools need consent whatever they claim.
+    pub distrusts_hints: bool,
+    /// The most calls that one caller may make to it in a minute.
+    pub calls_per_minute: Option<u32>,
+    /// If set, all other tools are denied. These and the next two are the server's own names.
+    pub only_tools: Option<Vec<String>>,
+    /// Tools that are denied.
+    pub denied_tools: Vec<String>,
+    /// Tools that need consent each time.
+    pub asking_tools: Vec<String>,
 }
 
-/// From what a client knows an item by, to its source and what the source knows it by.
-type Routes = HashMap<String, (usize, String)>;
-
-fn key_of(list: &Method) -> &'static str {
-    match list {
-        Method::ListResources => "uri",
-        Method::ListResourceTemplates => "uriTemplate",
-        _ => "name",
+impl Source {
+    /// What it is called in names, messages and the audit record.
+    pub fn name(&self) -> &str {
+        &self.backend.name
     }
+}
+
+/// What outlives a change of settings.
+#[derive(Default)]
+pub(crate) struct Hub {
+    changes: Changes,
+    /// Grows whenever a backend's list differs from before.
+    generation: AtomicU64,
+}
+
+impl Hub {
+    pub fn announce(&self, change: &Change) {
+        self.changes.publish(&change.to_notification());
+    }
+}
+
+/// An item, and what clients know it by.
+pub(crate) struct Route {
+    pub name: String,
+    pub source: Arc<Source>,
+    pub item: Arc<Item>,
+    /// The definition under that name.
+    pub shown: Json,
+}
+
+#[derive(Default)]
+pub(crate) struct Table {
+    generation: Option<u64>,
+    pub routes: Vec<Arc<Route>>,
+    by_name: HashMap<String, Arc<Route>>,
+}
+
+pub(crate) struct Router {
+    pub sources: Vec<Arc<Source>>,
+    hub: Arc<Hub>,
+    tables: [RwLock<Arc<Table>>; 4],
+}
+
+fn is_not_found(error: &Error) -> bool {
+    matches!(error.code(), code::RESOURCE_NOT_FOUND | code::METHOD_NOT_FOUND)
 }
 
 impl Router {
-    /// A router over `sources`.
-    pub fn new(sources: Vec<Source>) -> Self {
-        Router { sources, routes: RwLock::default() }
+    pub fn new(hub: Arc<Hub>, sources: Vec<Source>) -> Self {
+        Router { sources: sources.into_iter().map(Arc::new).collect(), hub, tables: Default::default() }
     }
 
-    async fn list(&self, list: Method, cx: &Context) -> Vec<Json> {
-        let lists = join_all(self.sources.iter().map(|source| list_all(&source.service, list.clone(), cx))).await;
-        let (key, mut routes, mut merged) = (key_of(&list), Routes::new(), Vec::new());
-        for (index, (source, items)) in self.sources.iter().zip(lists).enumerate() {
-            let items = items.inspect_err(|error| tracing::warn!("{}: {error}", source.name)).unwrap_or_default();
-            for item in items.iter().filter_map(Json::members) {
-                let Some(own) = item.get_str(key).map(String::from) else { continue };
-                let shown = match routes.contains_key(&own) {
-                    false => own.clone(),
-                    true if key == "name" => names::distinct(&own, &source.name),
-                    true => continue,
-                };
-                merged.push(item.with(key, shown.as_str()).to_json());
-                routes.insert(shown, (index, own));
+    /// The sources whose items of this kind are kept. A folder may hold more files than are worth keeping.
+    fn keeping(&self, list: List) -> impl Iterator<Item = &Arc<Source>> {
+        self.sources.iter().filter(move |source| list != List::Resources || !source.backend.is_built_in())
+    }
+
+    /// The list as the sources have it now.
+    pub async fn list(&self, list: List) -> Arc<Table> {
+        let changing =
+            self.keeping(list).filter(|source| !(source.backend.is_built_in() && source.backend.is_current(list)));
+        join_all(changing.map(|source| source.backend.read_briefly(list))).await;
+        self.table(list)
+    }
+
+    /// The list as it was last read.
+    pub fn table(&self, list: List) -> Arc<Table> {
+        let (generation, slot) = (Some(self.hub.generation.load(SeqCst)), &self.tables[list as usize]);
+        if let Some(table) = Some(slot.read()).filter(|table| table.generation == generation) {
+            return table.clone();
+        }
+        let table = Arc::new(Table { generation, ..self.build(list) });
+        *slot.write() = table.clone();
+        table
+    }
+
+    /// Where two items want one name, it goes to the one that needed no cleaning, and then to the earlier source.
+    fn build(&self, list: List) -> Table {
+        let mut seen = HashSet::new();
+        let items = self
+            .keeping(list)
+            .flat_map(|source| source.backend.items(list).into_iter().map(move |item| (source, item)));
+        let items: Vec<_> =
+            items.filter(|(source, item)| seen.insert((source.name(), item.own_name.clone()))).collect();
+        let has_names = list.key() == "name";
+        let wanted = |(source, item): &(&Arc<Source>, Arc<Item>)| {
+            if has_names { names::preferred(source, &item.own_name) } else { item.own_name.clone() }
+        };
+        let mut order: Vec<_> = items.iter().map(wanted).enumerate().collect();
+        order.sort_by_cached_key(|(index, name)| {
+            has_names && *name != names::natural(items[*index].0, &items[*index].1.own_name)
+        });
+        let (mut table, mut placed) = (Table::default(), Vec::new());
+        for (index, mut name) in order {
+            let (source, item) = &items[index];
+            if has_names && table.by_name.contains_key(&name) {
+                name = names::distinct(source, &item.own_name);
+            }
+            if let Entry::Vacant(slot) = table.by_name.entry(name.clone()) {
+                let shown = item.definition.clone().with(list.key(), name.as_str()).to_json();
+                let route = Arc::new(Route { name, source: (*source).clone(), item: item.clone(), shown });
+                slot.insert(route.clone());
+                placed.push((index, route));
             }
         }
-        self.routes.write().insert(list, Arc::new(routes));
-        merged
+        placed.sort_by_key(|(index, _)| *index);
+        Table { routes: placed.into_iter().map(|(_, route)| route).collect(), ..table }
     }
 
-    /// Looks in the routes of `list`, and reads the list again if nothing is found.
-    async fn find<T>(&self, list: Method, cx: &Context, look: impl Fn(&Routes) -> Option<T>) -> Result<T, Arc<Routes>> {
-        let current = || self.routes.read().get(&list).cloned().unwrap_or_default();
-        if let Some(found) = look(&current()) {
-            return Ok(found);
+    /// The tool or prompt called `name`. Only sources that could have it are waited for.
+    pub async fn find(&self, list: List, name: &str) -> Result<Option<Arc<Route>>, Error> {
+        let look = || self.table(list).by_name.get(name).cloned();
+        match look() {
+            Some(route) if route.source.backend.is_current(list) => Ok(Some(route)),
+            Some(route) => Box::pin(route.source.backend.read(list)).await.map(|()| look()),
+            None => Box::pin(self.find_unlisted(list, name)).await,
         }
-        self.list(list.clone(), cx).await;
-        let routes = current();
-        look(&routes).ok_or(routes)
     }
 
-    async fn find_named(&self, list: Method, kind: &str, name: &str, cx: &Context) -> Result<(usize, String), Error> {
-        let unknown =
-            |routes: Arc<Routes>| Error::unknown(kind, name, &nearest(name, routes.keys().map(String::as_str)));
-        self.find(list, cx, |routes| routes.get(name).cloned()).await.map_err(unknown)
+    async fn find_unlisted(&self, list: List, name: &str) -> Result<Option<Arc<Route>>, Error> {
+        let mut failure = None;
+        for source in self.sources.iter().filter(|source| names::may_belong_to(source, name)) {
+            failure = source.backend.read(list).await.err().or(failure);
+            if let Some(route) = self.table(list).by_name.get(name) {
+                return Ok(Some(route.clone()));
+            }
+        }
+        failure.map_or(Ok(None), Err)
     }
 
-    async fn owner_of(&self, uri: &str, cx: &Context) -> Option<usize> {
-        let by_template = |routes: &Routes| {
-            let fits = |template: &str| {
-                template == uri || UriTemplate::parse(template).is_ok_and(|it| it.matches(uri).is_some())
-            };
-            routes.iter().filter(|(template, _)| fits(template)).map(|(_, (index, _))| *index).min()
+    /// The source that lists `uri`, or a template that it fits or is.
+    pub async fn owner_of(&self, uri: &str) -> Option<Arc<Source>> {
+        let fits = |route: &&Arc<Route>| {
+            route.name == uri || UriTemplate::parse(&route.name).is_ok_and(|it| it.matches(uri).is_some())
         };
-        match self.find(Method::ListResources, cx, |routes| Some(routes.get(uri)?.0)).await {
-            Ok(index) => Some(index),
-            Err(_) => self.find(Method::ListResourceTemplates, cx, by_template).await.ok(),
+        let look = || {
+            let listed = self.table(List::Resources).by_name.get(uri).cloned();
+            listed
+                .or_else(|| self.table(List::Templates).routes.iter().find(fits).cloned())
+                .map(|route| route.source.clone())
+        };
+        if let Some(source) = look() {
+            return Some(source);
         }
+        tokio::join!(self.list(List::Resources), self.list(List::Templates));
+        look()
     }
 
-    async fn call_named(&self, list: Method, kind: &str, request: Request, cx: Context) -> Result<Reply, Error> {
-        let (index, own) = self.find_named(list, kind, &request.target()?, &cx).await?;
-        let mut reply = self.sources[index].service.call(request.with("name", own.as_str()), cx).await?;
-        if let Reply::Task(handle) = &mut reply {
-            label_task(handle, index);
-        }
-        Ok(reply)
-    }
-
-    async fn call_task(&self, request: Request, cx: Context) -> Result<Reply, Error> {
-        let id = request.target()?.into_owned();
-        let route = id
-            .split_once(':')
-            .and_then(|(index, own)| Some((index.parse().ok().filter(|it| *it < self.sources.len())?, own)));
-        let (index, own): (usize, _) = route.ok_or_else(|| Error::invalid_params("Unknown or expired task"))?;
-        let mut reply = self.sources[index].service.call(request.with("taskId", own), cx).await?;
-        label_task(reply.members_mut(), index);
-        Ok(reply)
-    }
-
-    async fn read(&self, request: Request, cx: Context) -> Result<Reply, Error> {
+    pub async fn read(&self, request: Request, cx: &Context) -> Result<(Arc<Source>, Result<Reply, Error>), Error> {
         let uri = request.target()?.into_owned();
-        if let Some(index) = self.owner_of(&uri, &cx).await {
-            return self.sources[index].service.call(request, cx).await;
+        let (built_in, others): (Vec<_>, Vec<_>) = self.sources.iter().partition(|source| source.backend.is_built_in());
+        for source in built_in {
+            match source.backend.call(request.clone(), cx.clone()).await {
+                Err(error) if is_not_found(&error) => {}
+                reply => return Ok((source.clone(), reply)),
+            }
+        }
+        if let Some(source) = self.owner_of(&uri).await.filter(|source| !source.backend.is_built_in()) {
+            return Ok((source.clone(), source.backend.call(request, cx.clone()).await));
         }
         // Tools link to resources that are in no list.
-        for source in &self.sources {
-            match source.service.call(request.clone(), cx.clone()).await {
-                Err(error)
-                    if matches!(
-                        error.code(),
-                        code::RESOURCE_NOT_FOUND | code::INVALID_PARAMS | code::METHOD_NOT_FOUND
-                    ) => {}
-                reply => return reply,
+        for source in others.into_iter().filter(|source| !source.backend.is_starting()) {
+            if let reply @ Ok(_) = source.backend.call(request.clone(), cx.clone()).await {
+                return Ok((source.clone(), reply));
             }
         }
         Err(Error::resource_not_found(&uri))
     }
 
-    async fn complete(&self, mut request: Request, cx: Context) -> Result<Reply, Error> {
+    /// The first page has the resources of all other servers, and the first page of each built-in source.
+    pub async fn list_resources(&self, request: Request, cx: &Context) -> Result<Object, Error> {
+        let cursor = request
+            .params
+            .get("cursor")
+            .filter(|cursor| !cursor.is_null())
+            .map(|cursor| cursor.as_str().unwrap_or_default());
+        let place = cursor.as_deref().map(|cursor| cursor.split_once(':').unwrap_or_default());
+        let (mut resources, mut next, mut is_known) = (Vec::new(), None, place.is_none());
+        for source in
+            self.sources.iter().filter(|it| it.backend.is_built_in() && place.is_none_or(|(name, _)| name == it.name()))
+        {
+            let own = place
+                .into_iter()
+                .fold(Request::new(Method::ListResources), |own, (_, cursor)| own.with("cursor", cursor));
+            let page = match source.backend.call(own, cx.clone()).await {
+                Err(error) if is_not_found(&error) => continue,
+                page => page?.complete()?,
+            };
+            resources.extend(page.get("resources").and_then(Json::items).unwrap_or_default());
+            (next, is_known) =
+                (next.or(page.get_str("nextCursor").map(|cursor| format!("{}:{cursor}", source.name()))), true);
+        }
+        if !is_known {
+            return Err(unknown_cursor());
+        }
+        if place.is_none() {
+            resources.extend(self.list(List::Resources).await.routes.iter().map(|route| route.shown.clone()));
+        }
+        Ok(next.iter().fold(Object::new().with("resources", Json::array(&resources)), |page, next| {
+            page.with("nextCursor", next.as_str())
+        }))
+    }
+
+    pub async fn complete(&self, mut request: Request, cx: Context) -> Result<Reply, Error> {
         let reference = request.params.get("ref").and_then(Json::members).unwrap_or_default();
-        let index = match (reference.get_str("name"), reference.get_str("uri")) {
+        let source = match (reference.get_str("name"), reference.get_str("uri")) {
             (Some(name), _) => {
-                let (index, own) = self.find_named(Method::ListPrompts, "prompt", &name, &cx).await?;
-                request.params.edit("ref", |reference| reference.set("name", own.as_str()));
-                index
+                let route =
+                    self.find(List::Prompts, &name).await?.ok_or_else(|| Error::unknown("prompt", &name, &[]))?;
+                request.params.edit("ref", |reference| reference.set("name", route.item.own_name.as_str()));
+                route.source.clone()
             }
             (_, Some(uri)) => {
-                self.owner_of(&uri, &cx).await.ok_or_else(|| Error::invalid_params("Unknown resource template"))?
+                self.owner_of(&uri).await.ok_or_else(|| Error::invalid_params("Unknown resource template"))?
             }
             _ => return Err(Error::invalid_params("`ref` must name a prompt or a resource template")),
         };
-        self.sources[index].service.call(request, cx).await
-    }
-
-    async fn discover(&self, request: Request, cx: Context) -> Object {
-        let replies =
-            join_all(self.sources.iter().map(|source| source.service.call(request.clone(), cx.clone()))).await;
-        let found = replies.into_iter().filter_map(|reply| reply.and_then(Reply::complete).ok());
-        let instructions: Vec<_> = found.filter_map(|result| Discovery::from_result(&result).instructions).collect();
-        let capabilities = json!({
-            "tools": {"listChanged": true},
-            "prompts": {"listChanged": true},
-            "resources": {"listChanged": true, "subscribe": true},
-            "completions": {},
-            "logging": {},
-            "extensions": {TASKS_EXTENSION: {}},
-        });
-        let result = Object::new()
-            .with("supportedVersions", Json::of(&Revision::ALL.map(Revision::as_str)))
-            .with("capabilities", capabilities)
-            .with("_meta", json!({meta::SERVER_INFO: Implementation::new("ferrule", env!("CARGO_PKG_VERSION"))}));
-        if instructions.is_empty() { result } else { result.with("instructions", instructions.join("\n\n").as_str()) }
-    }
-
-    async fn listen(&self, request: &Request, cx: &Context) -> Result<Reply, Error> {
-        let (wanted, changes) = (Changes::wanted(request)?, Changes::default());
-        let owners = join_all(wanted.uris.iter().map(|uri| self.owner_of(uri, cx))).await;
-        let listeners = join_all(self.sources.iter().enumerate().map(|(index, source)| {
-            let own = wanted.uris.iter().zip(&owners).filter(|(_, owner)| **owner == Some(index));
-            let wanted = Subscription { uris: own.map(|(uri, _)| uri.clone()).collect(), ..wanted.clone() };
-            async move { Listener::open(source.service.clone(), &wanted, cx.info().clone()).await }
-        }));
-        let listeners: Vec<_> = listeners.await.into_iter().flatten().collect();
-        let uris = listeners.iter().flat_map(|listener| listener.agreed.uris.clone()).collect();
-        let relays = listeners.into_iter().map(async |mut listener| {
-            while let Ok(Some(change)) = listener.next().await {
-                changes.publish(&change.to_notification());
+        match source.backend.call(request, cx).await {
+            // We declare completions for all, whether or not this source has any.
+            Err(error) if is_not_found(&error) => {
+                Ok(Reply::Complete(Object::new().with("completion", Json::literal(r#"{"values":[]}"#))))
             }
+            reply => reply,
+        }
+    }
+
+    /// What each source tells the model, under its name.
+    pub async fn instructions(&self) -> Vec<String> {
+        let of = async |source: &Arc<Source>| {
+            let discovery = source.backend.call(Request::new(Method::Discover), Context::new(backend::own_context()));
+            let patience = if source.backend.is_starting() {
+                Instant::now()
+            } else {
+                Instant::now() + std::time::Duration::from_secs(2)
+            };
+            let result =
+                timeout_at(patience.max(source.backend.created + lists::START_WAIT), discovery).await.ok()?.ok()?;
+            let text =
+                Discovery::from_result(&result.complete().ok()?).instructions.filter(|text| !text.trim().is_empty())?;
+            Some(if source.is_prefixed {
+                format!("About the tools named {}…:\n{text}", names::preferred(source, ""))
+            } else {
+                text
+            })
+        };
+        join_all(self.sources.iter().map(of)).await.into_iter().flatten().collect()
+    }
+
+    /// Opens a subscription, and returns what keeps it going.
+    pub async fn listen(
+        &self,
+        request: &Request,
+        cx: Context,
+    ) -> Result<impl Future<Output = Result<Reply, Error>> + use<>, Error> {
+        let mut wanted = Changes::wanted(request)?;
+        let watch = async |uri: &String| {
+            let (source, own) = (self.owner_of(uri).await?, Subscription::resource(uri));
+            let listener = source.backend.listen(&own).await.ok().filter(|listener| listener.agreed == own)?;
+            Some((Arc::downgrade(&source.backend), own, listener))
+        };
+        let watches: Vec<_> = join_all(wanted.uris.iter().map(watch)).await.into_iter().flatten().collect();
+        wanted.uris = watches.iter().flat_map(|(_, own, _)| own.uris.clone()).collect();
+        // Each subscription has its own listeners upstream, so what they hear goes to it alone.
+        let own_changes = Changes::default();
+        let relays = watches.into_iter().map(|(backend, own, listener)| {
+            let (changes, updated) = (own_changes.clone(), Change::Resource(own.uris[0].clone()).to_notification());
+            Backend::relay(backend, own, Some(listener), move |_, _| changes.publish(&updated))
         });
-        tokio::join!(biased; changes.listen(Subscription { uris, ..wanted }, cx), join_all(relays)).0
+        let (changes, relays) = (self.hub.changes.clone(), join_all(relays));
+        Ok(async move { tokio::join!(biased; changes.listen_with(&own_changes, wanted, &cx), relays).0 })
     }
 }
 
-/// A task's id says which source has it, so that nothing needs remembering.
-fn label_task(task: &mut Object, source: usize) {
-    if let Some(id) = task.get_str("taskId").map(|id| format!("{source}:{id}")) {
-        task.set("taskId", id.as_str());
-    }
-}
-
-impl Service for Router {
-    async fn call(&self, request: Request, cx: Context) -> Result<Reply, Error> {
-        if let Some(key) = request.method.list_key() {
-            if request.params.get("cursor").is_some_and(|cursor| !cursor.is_null()) {
-                return Err(Error::invalid_params("Unknown cursor; this list has one page"));
-            }
-            return Ok(Reply::Complete(Object::new().with(key, Json::array(&self.list(request.method, &cx).await))));
-        }
-        match request.method {
-            Method::CallTool => self.call_named(Method::ListTools, "tool", request, cx).await,
-            Method::GetPrompt => self.call_named(Method::ListPrompts, "prompt", request, cx).await,
-            Method::ReadResource => self.read(request, cx).await,
-            Method::Complete => self.complete(request, cx).await,
-            Method::GetTask | Method::UpdateTask | Method::CancelTask => self.call_task(request, cx).await,
-            Method::Discover => Ok(Reply::Complete(self.discover(request, cx).await)),
-            Method::Listen => self.listen(&request, &cx).await,
-            _ => Err(Error::method_not_found(request.method.as_str())),
-        }
-    }
+pub(crate) fn unknown_cursor() -> Error {
+    Error::invalid_params("Unknown cursor; pass a `nextCursor` as it came, or none to start over")
 }

@@ -121,6 +121,19 @@ impl Json {
         if inner.bytes().any(|byte| byte == b'\\') { self.decode().ok().map(Cow::Owned) } else { Some(inner.into()) }
     }
 
+    /// This string with text before and after it, which takes no decoding. `None` if it is no string.
+    pub fn surrounded(&self, before: &str, after: &str) -> Option<Json> {
+        let inner = self.bytes().strip_prefix(b"\"")?.strip_suffix(b"\"")?;
+        Some(Self::written(inner.len() + 2 * (before.len() + after.len()), |out| {
+            text::write_string(before, out);
+            out.pop();
+            out.extend_from_slice(inner);
+            let joint = out.len();
+            text::write_string(after, out);
+            out.remove(joint);
+        }))
+    }
+
     /// Whether this is `null`.
     pub fn is_null(&self) -> bool {
         *self == Self::NULL

@@ -1,0 +1,124 @@
+//! Reviews of tool definitions: all of one server, or what has changed in one.
+
+use std::collections::BTreeSet;
+
+use mcp_ferrule::{Client, Json, Object};
+use mcp_ferrule_gateway::{Mode, local_user, tool_rule};
+use mcp_ferrule_store::{Pin, Rule, Store};
+use wildmatch::WildMatch;
+
+use super::{Approve, gone, is_interactive};
+use crate::{
+    exit::{Exit, Failure},
+    settings::{Settings, Stamps},
+    sources::Sources,
+    terminal::{choose, one_line, print},
+};
+
+fn members(definition: &str) -> Object {
+    Json::from_text(definition.to_owned()).ok().and_then(|json| json.members()).unwrap_or_default()
+}
+
+pub(super) fn show_change(pin: &Pin) -> String {
+    let (id, changed) = pin.change.clone().unwrap_or_default();
+    let (old, new) = (members(&pin.definition), members(&changed));
+    let mut lines = vec![format!("{id}  The tool {} of the server {} has changed:", pin.tool, pin.server)];
+    for key in old.iter().chain(new.iter()).map(|(key, _)| key).collect::<BTreeSet<_>>() {
+        let sides = [('-', old.get(key)), ('+', new.get(key))].into_iter().filter(|_| old.get(key) != new.get(key));
+        lines.extend(sides.filter_map(|(sign, value)| Some(format!("  {sign} {key}: {}", value?))));
+    }
+    lines.iter().map(|line| one_line(line)).collect::<Vec<_>>().join("\n")
+}
+
+pub(super) async fn accept(store: &Store, pin: &Pin) -> Result<(), Failure> {
+    match &pin.change {
+        Some((id, _)) if !store.accept_change(id).await? => Err(gone(id)),
+        _ => Ok(()),
+    }
+}
+
+fn latest(pin: &Pin) -> Object {
+    members(pin.change.as_ref().map_or(&pin.definition, |(_, changed)| changed))
+}
+
+fn show_tool(pin: &Pin) -> String {
+    let definition = latest(pin);
+    let properties =
+        definition.get("inputSchema").and_then(|schema| schema.get("properties")?.members()).unwrap_or_default();
+    let heading = format!("{}({})", pin.tool, properties.iter().map(|(name, _)| name).collect::<Vec<_>>().join(", "));
+    let tool =
+        format!("{}\n    {}", one_line(&heading), one_line(&definition.get_str("description").unwrap_or_default()));
+    if pin.change.is_some() { format!("{tool}\n{}", show_change(pin)) } else { tool }
+}
+
+impl Approve {
+    /// The tools of the server called `name`. If the flags name it, it is started, so that its tools are today's.
+    async fn tools_of(&self, store: &Store, name: &str) -> Result<Vec<Pin>, Failure> {
+        let mut settings =
+            Settings::load(&self.sources, &mut Stamps::default()).map_err(|why| Exit::Usage.because(why))?;
+        let mut pins = store.pins(None).await?;
+        let known: BTreeSet<_> = pins
+            .iter()
+            .map(|pin| pin.server.clone())
+            .chain(settings.servers.iter().map(|it| it.name.clone()))
+            .collect();
+        pins.retain(|pin| pin.server == name);
+        settings.servers.retain(|server| server.name == name);
+        if let Some(server) = settings.servers.first() {
+            let sources = Sources::open(&self.sources, Mode::Guarded, false).await?;
+            let listed = async {
+                sources
+                    .servers()
+                    .await
+                    .into_iter()
+                    .filter(|(own, _)| *own == name)
+                    .try_for_each(|(_, started)| started)?;
+                Client::local(sources.service.clone()).connect().await?.tools().await
+            };
+            let listed = listed.await;
+            sources.close().await;
+            return Ok(listed.and(store.pins(Some(&server.identity())).await)?);
+        }
+        let hint = "Add the --config, --url or -- COMMAND that it is served with";
+        match pins.iter().map(|pin| &pin.identity).collect::<BTreeSet<_>>().len() {
+            0 if known.is_empty() => Err(Exit::Usage.because(format!("No server has been served yet. {hint}"))),
+            0 => Err(Exit::Usage.because(format!(
+                "No server called {name} is known, only {}. {hint}",
+                Vec::from_iter(known).join(", ")
+            ))),
+            1 => Ok(pins),
+            count => Err(Exit::Usage.because(format!("{count} different servers have been called {name}. {hint}"))),
+        }
+    }
+
+    pub(super) async fn review(&self, store: &Store, name: &str) -> Result<(), Failure> {
+        let mut pins = self.tools_of(store, name).await?;
+        pins.retain(|pin| self.only.is_empty() || self.only.iter().any(|glob| WildMatch::new(glob).matches(&pin.tool)));
+        pins.sort_by(|a, b| a.tool.cmp(&b.tool));
+        if pins.is_empty() {
+            return Err(Exit::Usage.because(format!(
+                "{name} has no tools{}",
+                if self.only.is_empty() { "" } else { " that fit --only" }
+            )));
+        }
+        print(&pins.iter().map(show_tool).collect::<Vec<_>>().join("\n"))?;
+        let question =
+            format!("Let these {} tools run without asking? [a]ll, [o]ne by one, or Enter for none", pins.len());
+        let answer = match (self.yes, is_interactive()) {
+            (true, _) => Some('a'),
+            (false, true) => choose(&question, "ao")?,
+            (false, false) => return print("\nNothing was approved. Add --yes to let these tools run without asking."),
+        };
+        let mut count = 0;
+        for pin in pins.iter().filter(|_| answer.is_some()) {
+            if answer == Some('a')
+                || choose(&one_line(&format!("{}? [y]es, or Enter for no", pin.tool)), "y")?.is_some()
+            {
+                accept(store, pin).await?;
+                store.add_rule(&tool_rule(Rule::EVERYONE, &pin.identity, &pin.server, &pin.tool), local_user()).await?;
+                count += 1;
+            }
+        }
+        print(&format!("Approved {count} tools. `ferrule approve --list` shows the rules."))
+    }
+}

@@ -1,0 +1,174 @@
+//! The flags that say what to serve or call.
+
+use std::{
+    ffi::OsString,
+    num::NonZeroU32,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use clap::Args;
+use serde::{Deserialize, Deserializer, de::Error as _};
+
+use super::{Launch, Server, Settings, read_variable, variables};
+
+#[derive(Args, Clone, Default)]
+#[command(next_help_heading = "Sources")]
+pub struct Flags {
+    /// A PostgreSQL, MySQL or MariaDB URL, or a SQLite file, read-only; repeat it for several
+    #[arg(long, value_name = "[NAME=]URL_OR_PATH", env = "FERRULE_DB", hide_env_values = true)]
+    db: Vec<String>,
+    /// The servers in an MCP client's config file, or a ferrule.toml
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// A calculator, the time, and counts of words
+    #[arg(long)]
+    basics: bool,
+    /// The files in one folder, read-only
+    #[arg(long, value_name = "DIR")]
+    files: Option<PathBuf>,
+    /// Let --files show names that start with a dot, such as .env
+    #[arg(long, requires = "files")]
+    dotfiles: bool,
+    /// Let fetch_json_data reach this host
+    #[arg(long, value_name = "HOST[:PORT]")]
+    fetch: Vec<String>,
+    /// An MCP server to reach over HTTP
+    #[arg(long)]
+    url: Option<String>,
+    /// Send this header to --url; ${NAME} in it stands for a variable
+    #[arg(long, value_name = "NAME: VALUE", requires = "url")]
+    header: Vec<String>,
+    /// Give COMMAND this variable: ours, or the value given
+    #[arg(long, value_name = "NAME[=VALUE]", requires = "command")]
+    env: Vec<String>,
+    /// An MCP server to start, with its arguments
+    #[arg(last = true)]
+    command: Vec<OsString>,
+    /// Seconds that another server may go without a reply or progress [default: 60]
+    #[arg(long, value_name = "SECONDS", value_parser = parse_seconds, help_heading = "Limits")]
+    timeout: Option<Duration>,
+    #[command(flatten)]
+    query: QueryLimits,
+    /// These two come from `serve`.
+    #[arg(skip)]
+    pub allow: Vec<String>,
+    #[arg(skip)]
+    pub deny: Vec<String>,
+}
+
+/// As flags, and as `[query]` in `ferrule.toml`.
+#[derive(Args, Clone, Default, Deserialize, PartialEq)]
+#[command(next_help_heading = "Limits", about = None, long_about = None)]
+#[serde(default, deny_unknown_fields)]
+pub struct QueryLimits {
+    /// Seconds that a query may run [default: 5]
+    #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
+    #[serde(rename = "timeout", deserialize_with = "read_seconds")]
+    query_timeout: Option<Duration>,
+    /// The most rows in a result [default: 200]
+    #[arg(long, value_name = "N", value_parser = count)]
+    max_rows: Option<NonZeroU32>,
+    /// The most bytes of one value [default: 8192]
+    #[arg(long, value_name = "N", value_parser = count)]
+    max_cell_bytes: Option<NonZeroU32>,
+    /// The most bytes in a result [default: 65536]
+    #[arg(long, value_name = "N", value_parser = count)]
+    max_bytes: Option<NonZeroU32>,
+    /// The most connections to one database [default: 5]
+    #[arg(long, value_name = "N", value_parser = count)]
+    pool_size: Option<NonZeroU32>,
+    /// Let queries call this function although it could have effects
+    #[arg(long = "allow-function", value_name = "NAME", value_delimiter = ',')]
+    allow_functions: Vec<String>,
+}
+
+fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
+    super::seconds(text.strip_suffix('s').unwrap_or(text).parse().unwrap_or(f64::NAN))
+}
+
+pub(super) fn read_seconds<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::Error> {
+    super::seconds(f64::deserialize(from)?).map(Some).map_err(D::Error::custom)
+}
+
+fn count(text: &str) -> Result<NonZeroU32, &'static str> {
+    text.parse().map_err(|_| "give a whole number from 1 to 4294967295")
+}
+
+impl QueryLimits {
+    fn or(&self, other: &Self) -> Self {
+        QueryLimits {
+            query_timeout: self.query_timeout.or(other.query_timeout),
+            max_rows: self.max_rows.or(other.max_rows),
+            max_cell_bytes: self.max_cell_bytes.or(other.max_cell_bytes),
+            max_bytes: self.max_bytes.or(other.max_bytes),
+            pool_size: self.pool_size.or(other.pool_size),
+            allow_functions: [&self.allow_functions[..], &other.allow_functions].concat(),
+        }
+    }
+
+    pub fn for_databases(&self) -> mcp_ferrule_db::Settings {
+        let mut settings = mcp_ferrule_db::Settings::default();
+        let set = |slot: &mut usize, count: Option<NonZeroU32>| *slot = count.map_or(*slot, |it| it.get() as usize);
+        set(&mut settings.max_rows, self.max_rows);
+        set(&mut settings.max_cell_bytes, self.max_cell_bytes);
+        set(&mut settings.max_bytes, self.max_bytes);
+        set(&mut settings.pool_size, self.pool_size);
+        settings.timeout = self.query_timeout.unwrap_or(settings.timeout);
+        settings.allowed_functions = self.allow_functions.clone();
+        settings
+    }
+}
+
+impl Flags {
+    /// Lists add to those of the config file, and single values replace its own.
+    pub(super) fn add_to(&self, settings: &mut Settings) -> Result<(), String> {
+        let built_in = &mut settings.built_in;
+        built_in.databases.extend(self.db.iter().filter(|source| !source.is_empty()).cloned());
+        built_in.query = self.query.or(&built_in.query);
+        built_in.basics |= self.basics;
+        if self.files.is_some() {
+            (built_in.files, built_in.dotfiles) = (self.files.clone(), self.dotfiles);
+        }
+        built_in.fetch.extend(self.fetch.iter().cloned());
+        settings.timeout = self.timeout.or(settings.timeout);
+        settings.rules.allow.extend(self.allow.iter().cloned());
+        settings.rules.deny.extend(self.deny.iter().cloned());
+        for (mut name, launch) in self.remote(&mut settings.secrets)?.into_iter().chain(self.child()?) {
+            while settings.servers.iter().any(|server| server.name == name) {
+                name.push('_');
+            }
+            settings.servers.push(Server {
+                is_prefixed: false,
+                start_timeout: self.timeout,
+                ..Server::new(&name, Ok(launch))
+            });
+        }
+        Ok(())
+    }
+
+    fn remote(&self, secrets: &mut Vec<String>) -> Result<Option<(String, Launch)>, String> {
+        let Some(url) = &self.url else { return Ok(None) };
+        let mut headers = Vec::new();
+        for header in &self.header {
+            // The text is not repeated in the error, as it may be all secret.
+            let (name, value) = header.split_once(':').ok_or("Write --header as 'Name: value'")?;
+            // A variable keeps a secret off the command line, which other users can see.
+            let value = variables::replace(value, false, |name| variables::from_environment(name, secrets))?;
+            headers.push((name.to_owned(), value));
+        }
+        let host = url::Url::parse(url).ok().and_then(|url| Some(url.host_str()?.to_owned())).unwrap_or("url".into());
+        Ok(Some((host, Launch::Url { url: url.clone(), headers, header_helper: None })))
+    }
+
+    fn child(&self) -> Result<Option<(String, Launch)>, String> {
+        let Some(program) = self.command.first() else { return Ok(None) };
+        let variable = |text: &String| match text.split_once('=') {
+            Some((name, value)) => Ok((name.to_owned(), value.to_owned())),
+            None => read_variable(text).map(|value| (text.clone(), value)),
+        };
+        let env = self.env.iter().map(variable).collect::<Result<_, _>>()?;
+        let name = Path::new(program).file_name().unwrap_or(program).to_string_lossy().into_owned();
+        Ok(Some((name, Launch::Command { words: self.command.clone(), env, cwd: None })))
+    }
+}

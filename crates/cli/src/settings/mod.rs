@@ -1,0 +1,143 @@
+//! What to serve and under which rules, as the flags and the config files say together. Nothing is started here.
+
+mod clients;
+mod flags;
+mod loop_check;
+mod own;
+mod reader;
+mod secrets;
+mod variables;
+
+use std::{
+    ffi::OsString,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use mcp_ferrule::digest;
+use mcp_ferrule_gateway::{Rules, Traits};
+
+pub use self::{
+    flags::{Flags, QueryLimits},
+    reader::Stamps,
+    secrets::secrets_in,
+    variables::read_variable,
+};
+
+/// It holds secrets, and so has no `Debug`.
+#[derive(Clone, Default, PartialEq)]
+pub struct Settings {
+    pub built_in: BuiltIn,
+    pub servers: Vec<Server>,
+    pub rules: Rules,
+    /// How long a server may be silent, unless its entry says.
+    pub timeout: Option<Duration>,
+    /// How long the audit record is kept. Without it, nothing is deleted.
+    pub keep_days: Option<u32>,
+    /// The values of variables that were filled in.
+    pub secrets: Vec<String>,
+    /// What was left out, and why.
+    pub notices: Vec<String>,
+}
+
+#[derive(Clone, Default, PartialEq)]
+pub struct BuiltIn {
+    /// Each is `[NAME=]URL_OR_PATH`.
+    pub databases: Vec<String>,
+    pub query: QueryLimits,
+    pub basics: bool,
+    pub files: Option<PathBuf>,
+    pub dotfiles: bool,
+    pub fetch: Vec<String>,
+}
+
+/// Another MCP server.
+#[derive(Clone, PartialEq)]
+pub struct Server {
+    pub name: String,
+    /// How to reach it, or why it cannot be started.
+    pub launch: Result<Launch, String>,
+    /// A server from a config file is, and one from the command line is not.
+    pub is_prefixed: bool,
+    /// Whether we should fail if it does not start.
+    pub is_required: bool,
+    pub timeout: Option<Duration>,
+    pub start_timeout: Option<Duration>,
+    pub traits: Traits,
+}
+
+#[derive(Clone, PartialEq)]
+pub enum Launch {
+    Command {
+        /// The program, and then its arguments.
+        words: Vec<OsString>,
+        env: Vec<(String, String)>,
+        cwd: Option<PathBuf>,
+    },
+    Url {
+        url: String,
+        headers: Vec<(String, String)>,
+        /// A shell command that prints further headers as a JSON object.
+        header_helper: Option<String>,
+    },
+}
+
+impl Server {
+    fn new(name: &str, launch: Result<Launch, String>) -> Self {
+        let (name, traits) = (name.to_owned(), Traits::default());
+        Server { name, launch, is_prefixed: true, is_required: false, timeout: None, start_timeout: None, traits }
+    }
+
+    /// What its pins and standing rules belong to.
+    pub fn identity(&self) -> String {
+        let mut parts = vec![self.name.clone()];
+        match &self.launch {
+            Ok(Launch::Url { url, .. }) => parts.push(url.clone()),
+            Ok(Launch::Command { words, cwd, .. }) => {
+                parts.extend(words.iter().map(|word| word.to_string_lossy().into_owned()));
+                // `python server.py` is another server in another folder. A program on the PATH is the same anywhere.
+                let folder = std::path::absolute(cwd.as_deref().unwrap_or(Path::new("."))).unwrap_or_default();
+                let names_local_file = |word: &OsString| Path::new(word).is_relative() && folder.join(word).exists();
+                parts.extend(words.iter().any(names_local_file).then(|| folder.display().to_string()));
+            }
+            Err(_) => {}
+        }
+        digest(parts.iter().map(String::as_str))
+    }
+}
+
+fn seconds(count: f64) -> Result<Duration, &'static str> {
+    let count = Some(count).filter(|count| (0.001..=1e6).contains(count));
+    count.map(Duration::from_secs_f64).ok_or("give a number of seconds from 0.001 to 1000000")
+}
+
+impl Settings {
+    /// Reads the config file that `flags` name, and adds what they say themselves. `stamps` is left with every file
+    /// that was looked at, even after an error.
+    pub fn load(flags: &Flags, stamps: &mut Stamps) -> Result<Self, String> {
+        let mut settings = Settings::default();
+        if let Some(path) = &flags.config {
+            let mut reader = reader::Reader::new(stamps);
+            let path = std::path::absolute(path).map_err(|why| format!("--config: {why}"))?;
+            let text = reader.text(&path)?;
+            if own::is_own(&path, &text) {
+                settings = own::load(&path, &text, &mut reader)?;
+            } else {
+                settings.servers = clients::load(&path, &text, &own::Permits::default(), &mut reader)?;
+            }
+            loop_check::skip_ourselves(&path, &mut settings.servers, &mut reader.notices)?;
+            (settings.secrets, settings.notices) = (reader.secrets, reader.notices);
+        }
+        flags.add_to(&mut settings)?;
+        Ok(settings)
+    }
+
+    /// Whether there is a source besides other servers.
+    pub fn has_built_in(&self) -> bool {
+        let BuiltIn { databases, basics, files, fetch, .. } = &self.built_in;
+        !databases.is_empty() || *basics || files.is_some() || !fetch.is_empty()
+    }
+}
+
+#[cfg(test)]
+mod tests;

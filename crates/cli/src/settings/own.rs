@@ -1,0 +1,194 @@
+//! `ferrule.toml`. An unknown key is an error: a misspelt rule must not pass for one that holds.
+
+use std::{collections::BTreeMap, num::NonZeroU32, path::Path, time::Duration};
+
+use mcp_ferrule_gateway::Rules;
+use serde::Deserialize;
+
+use super::{
+    BuiltIn, Launch, QueryLimits, Server, Settings, clients,
+    flags::read_seconds,
+    reader::{Reader, parse_toml},
+    variables::Scope,
+};
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct File {
+    import: Vec<String>,
+    basics: bool,
+    files: Option<String>,
+    dotfiles: bool,
+    fetch: Vec<String>,
+    #[serde(deserialize_with = "read_seconds")]
+    timeout: Option<Duration>,
+    calls_per_minute: Option<NonZeroU32>,
+    databases: BTreeMap<String, String>,
+    query: QueryLimits,
+    rules: RuleTable,
+    audit: AuditTable,
+    servers: BTreeMap<String, ServerTable>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct RuleTable {
+    allow: Vec<String>,
+    ask: Vec<String>,
+    deny: Vec<String>,
+    flows: Vec<Flow>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Flow {
+    from: String,
+    to: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct AuditTable {
+    keep_days: Option<NonZeroU32>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct ServerTable {
+    command: Option<String>,
+    args: Vec<String>,
+    env: BTreeMap<String, String>,
+    cwd: Option<String>,
+    url: Option<String>,
+    headers: BTreeMap<String, String>,
+    disabled: bool,
+    trusted: bool,
+    private: bool,
+    trust_hints: Option<bool>,
+    #[serde(deserialize_with = "read_seconds")]
+    timeout: Option<Duration>,
+    #[serde(deserialize_with = "read_seconds")]
+    start_timeout: Option<Duration>,
+    calls_per_minute: Option<NonZeroU32>,
+    unsandboxed: bool,
+    run_helpers: bool,
+}
+
+/// The imported servers for which the user accepts a risk.
+#[derive(Default)]
+pub(super) struct Permits {
+    pub unsandboxed: Vec<String>,
+    pub run_helpers: Vec<String>,
+}
+
+/// Any TOML file is ours, except Codex's.
+pub(super) fn is_own(path: &Path, text: &str) -> bool {
+    let is_codex = || {
+        text.parse::<toml::Table>().is_ok_and(|table| table.keys().any(|key| key.eq_ignore_ascii_case("mcp_servers")))
+    };
+    clients::is_toml(path) && (path.ends_with("ferrule.toml") || !is_codex())
+}
+
+pub(super) fn load(path: &Path, text: &str, reader: &mut Reader) -> Result<Settings, String> {
+    let (file, scope): (File, _) = (parse_toml(path, text)?, Scope::of(path));
+    let in_file = |why| format!("{}: {why}", path.display());
+    let (servers, built_in) =
+        (file.servers(&scope, reader).map_err(in_file)?, file.built_in(&scope, reader).map_err(in_file)?);
+    let RuleTable { allow, ask, deny, flows } = file.rules;
+    let flows = flows.into_iter().map(|Flow { from, to }| (from, to)).collect();
+    let rules = Rules { allow, ask, deny, flows, calls_per_minute: file.calls_per_minute.map(u32::from) };
+    let keep_days = file.audit.keep_days.map(u32::from);
+    Ok(Settings { built_in, servers, rules, timeout: file.timeout, keep_days, ..Settings::default() })
+}
+
+impl File {
+    fn built_in(&self, scope: &Scope, reader: &mut Reader) -> Result<BuiltIn, String> {
+        let mut databases = Vec::new();
+        for (name, source) in &self.databases {
+            let source = scope.fill(source, reader).map_err(|why| format!("database {name}: {why}"))?;
+            let is_url = source.split_once(':').is_some_and(|(scheme, _)| scheme.len() > 1);
+            databases
+                .push(format!("{name}={}", if is_url { source } else { scope.place(&source)?.display().to_string() }));
+        }
+        let files = self.files.as_ref().map(|path| scope.path(path, reader)).transpose()?;
+        Ok(BuiltIn {
+            databases,
+            query: self.query.clone(),
+            basics: self.basics,
+            files,
+            dotfiles: self.dotfiles,
+            fetch: self.fetch.clone(),
+        })
+    }
+
+    fn servers(&self, scope: &Scope, reader: &mut Reader) -> Result<Vec<Server>, String> {
+        let those = |has: fn(&ServerTable) -> bool| {
+            self.servers.iter().filter(|(_, it)| has(it)).map(|(name, _)| name.clone()).collect()
+        };
+        let permits = Permits { unsandboxed: those(|it| it.unsandboxed), run_helpers: those(|it| it.run_helpers) };
+        let mut servers = Vec::new();
+        for (name, table) in &self.servers {
+            table.check().map_err(|why| format!("[servers.{name}] {why}"))?;
+            servers.extend(table.launch(scope, reader).transpose().map(|launch| Server::new(name, launch)));
+        }
+        for import in &self.import {
+            let path = scope.path(import, reader)?;
+            servers.extend(clients::load(&path, &reader.text(&path)?, &permits, reader)?);
+        }
+        let mut servers = clients::without_repeats(servers, &mut reader.notices);
+        for (name, table) in &self.servers {
+            match servers.iter_mut().find(|server| server.name == *name) {
+                Some(server) => table.amend(server),
+                None if reader.switched_off.contains(name) => {}
+                // With a misspelt name, `private` would silently not hold.
+                None => {
+                    return Err(format!(
+                        "[servers.{name}] has no `command` or `url`, and no imported server has that name"
+                    ));
+                }
+            }
+        }
+        servers.retain(|server| !self.servers.get(&server.name).is_some_and(|table| table.disabled));
+        Ok(servers)
+    }
+}
+
+impl ServerTable {
+    fn check(&self) -> Result<(), &'static str> {
+        if self.command.is_some() && self.url.is_some() {
+            Err("has both `command` and `url`; keep one")
+        } else if self.command.is_none() && (!self.args.is_empty() || !self.env.is_empty() || self.cwd.is_some()) {
+            Err("needs a `command` for its `args`, `env` or `cwd`")
+        } else if self.url.is_none() && !self.headers.is_empty() {
+            Err("needs a `url` for its `headers`")
+        } else {
+            Ok(())
+        }
+    }
+
+    /// `None` if the table only adds to an imported server.
+    fn launch(&self, scope: &Scope, reader: &mut Reader) -> Result<Option<Launch>, String> {
+        let pairs =
+            self.env.iter().chain(&self.headers).map(|(name, value)| Ok((name.clone(), scope.fill(value, reader)?)));
+        let pairs = pairs.collect::<Result<_, String>>()?;
+        if let Some(url) = &self.url {
+            return Ok(Some(Launch::Url { url: scope.fill(url, reader)?, headers: pairs, header_helper: None }));
+        }
+        let Some(program) = &self.command else { return Ok(None) };
+        let words = [program].into_iter().chain(&self.args).map(|word| scope.fill(word, reader).map(Into::into));
+        let words = words.collect::<Result<_, _>>()?;
+        Ok(Some(Launch::Command {
+            words,
+            env: pairs,
+            cwd: Some(scope.path(self.cwd.as_deref().unwrap_or("."), reader)?),
+        }))
+    }
+
+    fn amend(&self, server: &mut Server) {
+        (server.timeout, server.start_timeout) =
+            (self.timeout.or(server.timeout), self.start_timeout.or(server.start_timeout));
+        (server.traits.is_trusted, server.traits.is_private) = (self.trusted, self.private);
+        server.traits.distrusts_hints = self.trust_hints == Some(false);
+        server.traits.calls_per_minute = self.calls_per_minute.map(u32::from);
+    }
+}

@@ -1,0 +1,61 @@
+//! Which configured values the audit record must not hold. No config says so, and so this goes by their look.
+
+use std::path::Path;
+
+use super::Launch;
+
+/// Shorter values would be found all over ordinary text.
+const SHORTEST: usize = 4;
+/// From this length a value counts as secret whatever it is called.
+const SHORTEST_UNNAMED: usize = 8;
+
+fn is_secret_name(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    ["auth", "cookie", "credential", "key", "pass", "pwd", "secret", "token"].iter().any(|word| name.contains(word))
+}
+
+/// The password in a URL, and the values of its secret parameters, as written and as meant.
+fn in_url(text: &str) -> Vec<String> {
+    let Ok(url) = url::Url::parse(text) else { return Vec::new() };
+    let parameters = url.query().unwrap_or_default().split('&').filter_map(|pair| pair.split_once('='));
+    let written = parameters.filter(|(name, _)| is_secret_name(name)).map(|(_, value)| value).chain(url.password());
+    let decoded = |value: &str| percent_encoding::percent_decode_str(value).decode_utf8_lossy().into_owned();
+    written.flat_map(|value| [value.to_owned(), decoded(value)]).filter(|value| value.len() >= SHORTEST).collect()
+}
+
+/// What is to be hidden of the value of a variable or header.
+pub fn secrets_in(name: &str, value: &str) -> Vec<String> {
+    let value = value.trim();
+    let is_place = Path::new(value).is_absolute() && Path::new(value).parent().is_some_and(Path::exists);
+    let shortest = if is_secret_name(name) { SHORTEST } else { SHORTEST_UNNAMED };
+    // The token in `Bearer TOKEN` also turns up alone.
+    let token =
+        value.split_once(' ').filter(|_| name.trim().eq_ignore_ascii_case("authorization")).map(|(_, token)| token);
+    let whole = [value].into_iter().chain(token).filter(|part| part.len() >= shortest && !is_place);
+    whole.map(String::from).chain(in_url(value)).collect()
+}
+
+impl Launch {
+    pub fn secrets(&self) -> Vec<String> {
+        let named = |pairs: &[(String, String)]| {
+            pairs.iter().flat_map(|(name, value)| secrets_in(name, value)).collect::<Vec<_>>()
+        };
+        match self {
+            Launch::Url { url, headers, .. } => [in_url(url), named(headers)].concat(),
+            Launch::Command { words, env, .. } => {
+                let (words, mut found) =
+                    (words.iter().map(|word| word.to_string_lossy()).collect::<Vec<_>>(), named(env));
+                for pair in words.windows(2) {
+                    // `--token VALUE`, `--token=VALUE`, `TOKEN=VALUE` or `Authorization: VALUE`
+                    let flag = Some((&*pair[0], &*pair[1])).filter(|(flag, value)| {
+                        flag.starts_with('-') && !flag.contains('=') && !value.starts_with('-')
+                    });
+                    let inline = pair[1].split_once(['=', ':']).filter(|(name, _)| !name.contains(['/', ' ']));
+                    let values = flag.into_iter().chain(inline).filter(|(name, _)| is_secret_name(name));
+                    found.extend(values.flat_map(|(name, value)| secrets_in(name, value)).chain(in_url(&pair[1])));
+                }
+                found
+            }
+        }
+    }
+}

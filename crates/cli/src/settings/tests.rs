@@ -1,0 +1,63 @@
+//! What each sample in `tests/cases/configs` must load as.
+
+use testkit::repo;
+
+use super::*;
+
+fn describe(server: &Server) -> String {
+    let pairs =
+        |pairs: &[(String, String)]| pairs.iter().map(|(name, value)| format!(" {name}={value}")).collect::<String>();
+    let mut text = match &server.launch {
+        Ok(Launch::Command { words, env, cwd }) => {
+            format!(
+                "{words:?}{}{}",
+                pairs(env),
+                cwd.as_ref().map_or(String::new(), |cwd| format!(" in {}", cwd.display()))
+            )
+        }
+        Ok(Launch::Url { url, headers, .. }) => format!("{url}{}", pairs(headers)),
+        Err(why) => why.split(['.', ';']).next().unwrap().to_owned(),
+    };
+    text.extend(server.start_timeout.map(|time| format!(", {time:?} to start")));
+    text.extend(server.timeout.map(|time| format!(", {time:?}")));
+    text.extend(server.traits.only_tools.as_ref().map(|names| format!(", only {}", names.join(" "))));
+    text.extend(server.traits.denied_tools.iter().map(|name| format!(", not {name}")));
+    text.extend(server.traits.asking_tools.iter().map(|name| format!(", asks {name}")));
+    text.extend(server.is_required.then_some(", required"));
+    text.extend(server.traits.is_trusted.then_some(", trusted"));
+    format!("{}: {text}", server.name)
+}
+
+#[test]
+fn the_samples_load_as_their_clients_mean_them() {
+    // A test cannot safely change its own environment, so it runs itself in one that has the variables.
+    if std::env::var_os("SAMPLE_TOKEN").is_none() {
+        let mut again = std::process::Command::new(std::env::current_exe().unwrap());
+        let variables = [("SAMPLE_TOKEN", "t0k"), ("SAMPLE_REGION", "north"), ("HOME", "/home")];
+        let output = again.arg("the_samples_load").envs(variables).output().unwrap();
+        return testkit::assert_has!(String::from_utf8_lossy(&output.stdout), "ok. 1 passed");
+    }
+    let folder = repo("tests/cases/configs");
+    let wanted = std::fs::read_to_string(folder.join("expected.txt")).unwrap();
+    for sample in wanted.split("\n\n") {
+        let (name, wanted) = sample.split_once('\n').unwrap();
+        let mut flags = Flags::default();
+        flags.config = Some(folder.join(name));
+        let settings = Settings::load(&flags, &mut Stamps::default()).unwrap();
+        let loaded: Vec<_> = settings.servers.iter().map(describe).chain(settings.notices).collect();
+        assert_eq!(loaded.join("\n").replace(folder.to_str().unwrap(), "W"), wanted.trim_end(), "{name}");
+    }
+}
+
+#[test]
+fn secrets_are_found_in_arguments_urls_and_headers() {
+    let words = ["server", "--api-key", "abcd", "--root", "projects", "--token=efgh", "postgres://app:p%40ss@db/shop"];
+    let env = [("LEVEL", "info"), ("DATA", "/tmp/data"), ("SEED", "0123456789")]
+        .map(|(name, value)| (name.into(), value.into()));
+    let command = Launch::Command { words: words.map(Into::into).into(), env: env.into(), cwd: None };
+    assert_eq!(command.secrets(), ["0123456789", "abcd", "efgh", "p%40ss", "p@ss"]);
+    let headers = vec![("Authorization".into(), " Bearer ijkl".into())];
+    let remote =
+        Launch::Url { url: "https://example.com/mcp?team=blue&apiKey=mnop".into(), headers, header_helper: None };
+    assert_eq!(remote.secrets(), ["mnop", "mnop", "Bearer ijkl", "ijkl"]);
+}

@@ -1,0 +1,69 @@
+//! The sources that run in this process. Each is a server of its own, so that the guard can tell them apart.
+
+use mcp_ferrule::prelude::*;
+use mcp_ferrule_basics::{Folder, Hosts};
+use mcp_ferrule_db::Database;
+use mcp_ferrule_gateway::Traits;
+use serde_json::Value;
+
+use crate::settings::BuiltIn;
+
+#[derive(Default)]
+pub(super) struct Opened {
+    pub databases: Vec<Database>,
+    pub servers: Vec<(&'static str, Server, Traits)>,
+}
+
+pub(super) fn open(wanted: &BuiltIn) -> Result<Opened, String> {
+    let new = || Server::new("ferrule", env!("CARGO_PKG_VERSION"));
+    let private = || Traits { is_private: true, ..Traits::default() };
+    let trusted = || Traits { is_trusted: true, ..Traits::default() };
+    let (limits, mut servers, mut shown) = (wanted.query.for_databases(), Vec::new(), serde_json::Map::new());
+    let databases: Vec<_> =
+        wanted.databases.iter().map(|source| Database::open(source, &limits)).collect::<Result<_, _>>()?;
+    if !databases.is_empty() {
+        let about =
+            |it: &Database| json!({"name": it.name(), "dialect": it.dialect().to_string(), "location": it.location()});
+        shown.extend([
+            ("databases".into(), databases.iter().map(about).collect()),
+            ("query_limits".into(), json!(limits)),
+        ]);
+        servers.push(("db", mcp_ferrule_db::mount(new(), databases.clone())?, private()));
+    }
+    if wanted.basics {
+        shown.insert("basics".into(), json!(true));
+        servers.push(("basics", mcp_ferrule_basics::mount(new()), trusted()));
+    }
+    if let Some(path) = &wanted.files {
+        let folder = Folder::open(path, wanted.dotfiles)?;
+        shown.insert("files".into(), json!({"folder": folder.root().to_string_lossy(), "dotfiles": wanted.dotfiles}));
+        servers.push(("files", folder.mount(new()), private()));
+    }
+    if !wanted.fetch.is_empty() {
+        shown.insert("fetch".into(), json!(wanted.fetch));
+        servers.push(("fetch", Hosts::new(&wanted.fetch)?.mount(new()), Traits::default()));
+    }
+    if !servers.is_empty() {
+        servers.push((
+            "ferrule",
+            new().state(InForce(shown.into())).resource(info).resource(settings_in_force),
+            trusted(),
+        ));
+    }
+    Ok(Opened { databases, servers })
+}
+
+struct InForce(Value);
+
+/// The name and version of this server, and the protocol revisions that it speaks.
+#[resource("server://info")]
+async fn info() -> Value {
+    let revisions = mcp_ferrule::Revision::ALL.map(mcp_ferrule::Revision::as_str);
+    json!({"name": "ferrule", "version": env!("CARGO_PKG_VERSION"), "protocolVersions": revisions})
+}
+
+/// The settings in force, without secrets.
+#[resource("config://app/settings", name = "settings")]
+async fn settings_in_force(settings: State<InForce>) -> Value {
+    (*settings).0.clone()
+}

@@ -1,0 +1,197 @@
+//! Opens what the settings name, as one audited service, and keeps it in step with the config files.
+
+mod built_in;
+mod remote;
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use futures_util::future::{join_all, try_join_all};
+use mcp_ferrule::{AnyService, Error, Json};
+use mcp_ferrule_db::Database;
+use mcp_ferrule_gateway::{Audit, Audited, Backend, Bridge, Gateway, Mode, Source, Traits};
+use mcp_ferrule_store::{Store, now_ms};
+use tokio::time::{Instant, sleep};
+
+use crate::{
+    exit::{Exit, Failure},
+    home,
+    settings::{Flags, Server, Settings, Stamps, secrets_in},
+};
+
+/// How often the config files are looked at. A change counts once it has rested that long: editors write in steps.
+const LOOK_EVERY: Duration = Duration::from_millis(250);
+const PRUNE_EVERY: Duration = Duration::from_secs(3600);
+const DAY_MS: i64 = 24 * 3600 * 1000;
+
+/// The sources, opened.
+pub struct Sources {
+    pub service: AnyService,
+    /// Those in force.
+    pub settings: Settings,
+    flags: Flags,
+    stamps: Stamps,
+    mode: Mode,
+    store: Store,
+    audit: Audit,
+    gateway: Gateway,
+    /// Stands in for the gateway when there is one server and no guard, so that nothing at all is changed.
+    bridge: Option<Arc<Bridge>>,
+    built_in: built_in::Opened,
+    servers: Vec<(Server, Arc<Backend>)>,
+}
+
+impl Sources {
+    pub async fn open(flags: &Flags, mode: Mode, has_many_clients: bool) -> Result<Self, Failure> {
+        let mut stamps = Stamps::default();
+        let settings = Settings::load(flags, &mut stamps).map_err(|why| Exit::Usage.because(why))?;
+        if flags.config.is_none() && settings.servers.is_empty() && !settings.has_built_in() {
+            return Err(
+                Exit::Usage.because("Name a source: --db, --config, --basics, --files, --fetch, --url or -- COMMAND")
+            );
+        }
+        let store = home::store()?;
+        let audit = Audit::new(store.clone());
+        let gateway = Gateway::new(mode, audit.clone());
+        let (service, flags) = (AnyService::new(gateway.clone()), flags.clone());
+        let (built_in, servers, bridge, none) = Default::default();
+        let mut sources =
+            Sources { service, settings: none, flags, stamps, mode, store, audit, gateway, bridge, built_in, servers };
+        let started = match &settings.servers[..] {
+            [_] if mode != Mode::Guarded && sources.flags.config.is_none() && !settings.has_built_in() => {
+                sources.start_bridge(settings, has_many_clients).await
+            }
+            _ => sources.start_gateway(settings).await,
+        };
+        if started.is_err() {
+            sources.close().await;
+        }
+        started.map(|()| sources)
+    }
+
+    async fn start_bridge(&mut self, settings: Settings, has_many_clients: bool) -> Result<(), Failure> {
+        let server = Server { timeout: settings.timeout, ..settings.servers[0].clone() };
+        self.audit.redact(settings.secrets);
+        let target = remote::target(&server, &self.audit).await.map_err(|why| Exit::Usage.because(why))?;
+        let bridge =
+            self.bridge.insert(Arc::new(Bridge::new(target, remote::options(&server, self.mode), has_many_clients)));
+        self.service = AnyService::new(Audited {
+            service: bridge.clone(),
+            name: server.name,
+            mode: self.mode,
+            audit: self.audit.clone(),
+        });
+        if self.mode == Mode::Person {
+            bridge.connect().await?;
+        }
+        Ok(())
+    }
+
+    async fn start_gateway(&mut self, settings: Settings) -> Result<(), Failure> {
+        self.apply(settings).await.map_err(|why| Exit::Unavailable.because(why))?;
+        // A person who names a server on the command line wants to hear at once if it fails.
+        let needed =
+            self.servers.iter().filter(|(it, _)| it.is_required || (self.mode == Mode::Person && !it.is_prefixed));
+        Ok(try_join_all(needed.map(|(_, backend)| backend.ready())).await.map(drop)?)
+    }
+
+    /// Puts `settings` in force, or changes nothing. What they leave as it was keeps running.
+    async fn apply(&mut self, settings: Settings) -> Result<(), String> {
+        if settings.built_in != self.settings.built_in {
+            self.built_in = built_in::open(&settings.built_in)?;
+        }
+        settings.notices.iter().filter(|it| !self.settings.notices.contains(it)).for_each(|it| tracing::warn!("{it}"));
+        let passwords =
+            self.databases().iter().filter_map(Database::password).flat_map(|it| secrets_in("password", it));
+        self.audit.redact(settings.secrets.iter().cloned().chain(passwords));
+        let servers = settings.servers.iter().map(async |server| {
+            let server =
+                Server { timeout: server.timeout.or(settings.timeout), traits: Traits::default(), ..server.clone() };
+            let running = self.servers.iter().find(|(earlier, _)| *earlier == server).cloned();
+            let backend = match running {
+                Some((_, backend)) => backend,
+                None => self.start(&server).await,
+            };
+            (server, backend)
+        });
+        self.servers = join_all(servers).await;
+
+        let built_in = self.built_in.servers.iter().map(|(name, server, traits)| {
+            // The guard tells sources apart by name.
+            let mut name = (*name).to_owned();
+            while settings.servers.iter().any(|other| other.name == name) {
+                name.insert_str(0, "ferrule-");
+            }
+            Source { backend: self.gateway.local(&name, server.clone()), is_prefixed: false, traits: traits.clone() }
+        });
+        let others = settings.servers.iter().zip(&self.servers).map(|(server, (_, backend))| Source {
+            backend: backend.clone(),
+            is_prefixed: server.is_prefixed,
+            traits: server.traits.clone(),
+        });
+        self.gateway.configure(built_in.chain(others).collect(), &settings.rules);
+        self.settings = settings;
+        Ok(())
+    }
+
+    async fn start(&self, server: &Server) -> Arc<Backend> {
+        match remote::target(server, &self.audit).await {
+            Ok(target) => {
+                self.gateway.remote(&server.name, &server.identity(), target, remote::options(server, self.mode))
+            }
+            Err(why) => self.gateway.broken(&server.name, &why),
+        }
+    }
+
+    pub fn databases(&self) -> &[Database] {
+        &self.built_in.databases
+    }
+
+    /// Waits for each other server, and gives its name and whether it started.
+    pub async fn servers(&self) -> Vec<(&str, Result<(), Error>)> {
+        join_all(self.servers.iter().map(async |(server, backend)| (server.name.as_str(), backend.ready().await))).await
+    }
+
+    /// The definition of a tool, found without waiting for the servers that cannot have it.
+    pub async fn definition(&self, tool: &str) -> Result<Option<Json>, Error> {
+        let Some(bridge) = &self.bridge else { return self.gateway.definition(tool).await };
+        let tools = mcp_ferrule::list_all(bridge, mcp_ferrule::Method::ListTools, &Default::default()).await?;
+        Ok(tools.into_iter().find(|it| it.get("name").is_some_and(|name| name.as_str().as_deref() == Some(tool))))
+    }
+
+    /// Reloads the config files when they change, and deletes records that are past their time.
+    pub async fn maintain(&mut self) -> Infallible {
+        if self.flags.config.is_none() {
+            return std::future::pending().await;
+        }
+        let (mut last_seen, mut next_pruning) = (self.stamps.clone(), Instant::now());
+        loop {
+            if let Some(days) = self.settings.keep_days.filter(|_| next_pruning <= Instant::now()) {
+                next_pruning = Instant::now() + PRUNE_EVERY;
+                let pruned = self.store.prune(now_ms() - i64::from(days) * DAY_MS).await;
+                pruned.err().inspect(|error| tracing::warn!("Old records were not deleted. {error}"));
+            }
+            sleep(LOOK_EVERY).await;
+            let now = self.stamps.renewed();
+            if now != self.stamps && now == last_seen {
+                self.reload().await.unwrap_or_else(|why| tracing::warn!("The old settings stay in force. {why}"));
+            }
+            last_seen = now;
+        }
+    }
+
+    async fn reload(&mut self) -> Result<(), String> {
+        let settings = Settings::load(&self.flags, &mut self.stamps)?;
+        if settings != self.settings {
+            self.apply(settings).await?;
+            tracing::info!("The new settings are in force");
+        }
+        Ok(())
+    }
+
+    /// Ends what was started, and waits until every call is on record.
+    pub async fn close(&self) {
+        let bridge = join_all(self.bridge.iter().map(|bridge| bridge.close()));
+        tokio::join!(bridge, self.gateway.close(), join_all(self.databases().iter().map(Database::close)));
+        self.audit.close().await;
+    }
+}

@@ -1,0 +1,64 @@
+//! From the settings of another server to the way to it.
+
+use std::{collections::BTreeMap, process::Stdio, time::Duration};
+
+use mcp_ferrule::{Command, ConnectOptions, OAuth, Remote, Target};
+use mcp_ferrule_gateway::{Audit, Mode};
+
+use crate::{
+    home,
+    settings::{Launch, Server, secrets_in},
+};
+
+const HELPER_TIME: Duration = Duration::from_secs(10);
+
+pub(super) fn options(server: &Server, mode: Mode) -> ConnectOptions {
+    let mut options = ConnectOptions::default();
+    if mode == Mode::Transparent {
+        // The client alone decides how long to wait.
+        (options.quiet_time, options.call_time) = (None, None);
+    }
+    options.quiet_time = server.timeout.or(options.quiet_time);
+    options.call_time = options.call_time.map(|limit| limit.max(server.timeout.unwrap_or_default()));
+    options.start_time = server.start_timeout.unwrap_or(options.start_time);
+    options
+}
+
+/// The server's secrets are given to `audit`, to be kept out of the record.
+pub(super) async fn target(server: &Server, audit: &Audit) -> Result<Target, String> {
+    let launch = server.launch.as_ref()?;
+    audit.redact(launch.secrets());
+    match launch {
+        Launch::Command { words, env, cwd } => {
+            let command =
+                env.iter().fold(Command::new(&words[0]).args(&words[1..]), |it, (name, value)| it.env(name, value));
+            Ok(Target::Command(cwd.iter().fold(command, Command::current_dir)))
+        }
+        Launch::Url { url, headers, header_helper } => {
+            let mut headers = headers.clone();
+            if let Some(script) = header_helper {
+                let printed = run_helper(script).await.map_err(|why| format!("Its header helper {why}"))?;
+                audit.redact(printed.iter().flat_map(|(name, value)| secrets_in(name, value)));
+                headers.retain(|(name, _)| !printed.keys().any(|newer| newer.eq_ignore_ascii_case(name)));
+                headers.extend(printed);
+            }
+            let remote = Remote::new(url).oauth(OAuth::stored(home::tokens().map_err(|failure| failure.message)?));
+            Ok(Target::Remote(headers.into_iter().fold(remote, |it, (name, value)| it.header(name, value)).into()))
+        }
+    }
+}
+
+async fn run_helper(script: &str) -> Result<BTreeMap<String, String>, String> {
+    let (shell, flag) = if cfg!(windows) { ("cmd", "/C") } else { ("sh", "-c") };
+    let mut command = tokio::process::Command::new(shell);
+    let output = tokio::time::timeout(
+        HELPER_TIME,
+        command.args([flag, script]).stdin(Stdio::null()).kill_on_drop(true).output(),
+    )
+    .await;
+    let output = output.map_err(|_| "took more than 10 seconds")?.map_err(|why| format!("cannot be run: {why}"))?;
+    if !output.status.success() {
+        return Err(format!("failed with {}", output.status));
+    }
+    serde_json::from_slice(&output.stdout).map_err(|_| "did not print a JSON object of strings".into())
+}

@@ -1,0 +1,13 @@
+//! What stands between an agent and a tool.
+
+pub(crate) mod consent;
+pub(crate) mod leaks;
+pub(crate) mod marking;
+pub(crate) mod pins;
+pub(crate) mod policy;
+pub(crate) mod rate;
+
+pub use self::{
+    consent::{APPROVAL_TIME, tool_rule},
+    policy::Rules,
+};

@@ -1,0 +1,91 @@
+//! What the settings say of a tool.
+
+use wildmatch::WildMatch;
+
+use crate::router::{Route, Source, names};
+
+/// The rules that hold for all sources. Each is a glob, with `*` and `?`.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Rules {
+    /// Tools that run without consent.
+    pub allow: Vec<String>,
+    /// Tools that need consent each time. This wins over `allow`.
+    pub ask: Vec<String>,
+    /// Tools that are hidden and cannot be called. This wins over both.
+    pub deny: Vec<String>,
+    /// A private source, and a source that its data may go to without consent.
+    pub flows: Vec<(String, String)>,
+    /// The most calls that one caller may make in a minute.
+    pub calls_per_minute: Option<u32>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Verdict {
+    Denied,
+    AlwaysAsk,
+    Allowed,
+    ReadOnly,
+    /// It needs consent, or a standing rule.
+    Unknown,
+}
+
+#[derive(Default)]
+pub(crate) struct Policy {
+    allow: Vec<WildMatch>,
+    ask: Vec<WildMatch>,
+    deny: Vec<WildMatch>,
+    flows: Vec<(WildMatch, WildMatch)>,
+    pub calls_per_minute: Option<u32>,
+}
+
+impl Policy {
+    pub fn new(rules: &Rules) -> Self {
+        // A rule that restricts should not be missed over a capital letter; one that permits should not be stretched.
+        let restricting = |globs: &[String]| globs.iter().map(|glob| WildMatch::new_case_insensitive(glob)).collect();
+        Policy {
+            allow: rules.allow.iter().map(|glob| WildMatch::new(glob)).collect(),
+            ask: restricting(&rules.ask),
+            deny: restricting(&rules.deny),
+            flows: rules.flows.iter().map(|(from, to)| (WildMatch::new(from), WildMatch::new(to))).collect(),
+            calls_per_minute: rules.calls_per_minute,
+        }
+    }
+
+    pub fn judge(&self, route: &Route) -> Verdict {
+        let (traits, own) = (&route.source.traits, &route.item.own_name);
+        let is_in = |globs: &[WildMatch]| {
+            globs.iter().any(|glob| glob.matches(&route.name) || glob.matches(&names::natural(&route.source, own)))
+        };
+        if is_in(&self.deny)
+            || traits.denied_tools.contains(own)
+            || traits.only_tools.as_ref().is_some_and(|only| !only.contains(own))
+        {
+            Verdict::Denied
+        } else if is_in(&self.ask) || traits.asking_tools.contains(own) {
+            Verdict::AlwaysAsk
+        } else if is_read_only(route) {
+            Verdict::ReadOnly
+        } else if is_in(&self.allow) {
+            Verdict::Allowed
+        } else {
+            Verdict::Unknown
+        }
+    }
+
+    /// Whether `name` is denied, whether or not there is such a tool.
+    pub fn denies(&self, name: &str) -> bool {
+        self.deny.iter().any(|glob| glob.matches(name))
+    }
+
+    pub fn allows_flow(&self, from: &str, to: &Source) -> bool {
+        self.flows.iter().any(|(source, destination)| source.matches(from) && destination.matches(to.name()))
+    }
+}
+
+pub(crate) fn is_read_only(route: &Route) -> bool {
+    route.item.claims_read_only && !route.source.traits.distrusts_hints
+}
+
+pub(crate) fn reaches_outside(route: &Route) -> bool {
+    !route.item.claims_closed_world || route.source.traits.distrusts_hints
+}

@@ -1,0 +1,233 @@
+//! What answers for a source: a service in this process, or another server that is kept running.
+
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use mcp_ferrule::{
+    AnyService, CallInfo, Change, ConnectOptions, Connection, Context, Error, ErrorKind, Listener, Reply, Request,
+    Service, Target,
+    model::{Capabilities, Subscription},
+};
+use tokio::{
+    sync::watch,
+    task::AbortHandle,
+    time::{Instant, sleep},
+};
+
+use super::{Hub, lists::Lists};
+
+/// The first pause before a restart. It doubles with each failure that follows soon after.
+const FIRST_PAUSE: Duration = Duration::from_millis(200);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// A call waits for a restart that is due within this time.
+const SOON: Duration = Duration::from_secs(1);
+
+/// What answers for a [`Source`](super::Source). It can be kept when the settings change.
+pub struct Backend {
+    pub(super) name: String,
+    /// What pins and standing rules belong to.
+    pub(crate) identity: String,
+    pub(super) lists: Lists,
+    pub(super) hub: Arc<Hub>,
+    pub(super) created: Instant,
+    kind: Kind,
+}
+
+enum Kind {
+    Local(AnyService),
+    Remote(watch::Receiver<State>, Option<AbortHandle>),
+}
+
+#[derive(Clone)]
+enum State {
+    Starting,
+    Up(Connection),
+    Down(Error),
+}
+
+/// The context of the gateway's own requests. It is the same for every client, so that lists and pins are too.
+pub(super) fn own_context() -> CallInfo {
+    let mut info = CallInfo::default();
+    info.capabilities = Capabilities::ALL_QUESTIONS;
+    info
+}
+
+impl Backend {
+    fn new(hub: &Arc<Hub>, name: &str, identity: &str, kind: Kind) -> Self {
+        Backend {
+            name: name.into(),
+            identity: identity.into(),
+            lists: Lists::default(),
+            hub: hub.clone(),
+            created: Instant::now(),
+            kind,
+        }
+    }
+
+    pub(crate) fn local(hub: &Arc<Hub>, name: &str, service: impl Service) -> Arc<Self> {
+        Arc::new(Self::new(hub, name, name, Kind::Local(AnyService::new(service))))
+    }
+
+    pub(crate) fn remote(
+        hub: &Arc<Hub>,
+        name: &str,
+        identity: &str,
+        target: Target,
+        mut options: ConnectOptions,
+    ) -> Arc<Self> {
+        options.capabilities = Capabilities::ALL_QUESTIONS;
+        let ((state, watcher), (made, backend)) = (watch::channel(State::Starting), tokio::sync::oneshot::channel());
+        let supervisor = tokio::spawn(async move {
+            if let Ok(backend) = backend.await {
+                supervise(backend, state, target, options).await;
+            }
+        });
+        let backend = Arc::new(Self::new(hub, name, identity, Kind::Remote(watcher, Some(supervisor.abort_handle()))));
+        let _ = made.send(Arc::downgrade(&backend));
+        backend
+    }
+
+    pub(crate) fn broken(hub: &Arc<Hub>, name: &str, why: &str) -> Arc<Self> {
+        let error = Error::local(ErrorKind::Connection, format!("The server {name} is not started: {why}"));
+        tracing::warn!("{error}");
+        Arc::new(Self::new(hub, name, name, Kind::Remote(watch::channel(State::Down(error)).1, None)))
+    }
+
+    pub(crate) fn is_built_in(&self) -> bool {
+        matches!(self.kind, Kind::Local(_))
+    }
+
+    pub(super) fn is_starting(&self) -> bool {
+        matches!(&self.kind, Kind::Remote(state, _) if matches!(*state.borrow(), State::Starting))
+    }
+
+    /// Waits until the server has started, or failed to.
+    pub async fn ready(&self) -> Result<(), Error> {
+        match &self.kind {
+            Kind::Local(_) => Ok(()),
+            Kind::Remote(state, _) => connection(state).await.map(drop),
+        }
+    }
+
+    pub(crate) async fn close(&self) {
+        if let Kind::Remote(state, Some(supervisor)) = &self.kind {
+            supervisor.abort();
+            let state = state.borrow().clone();
+            if let State::Up(connection) = state {
+                connection.close().await;
+            }
+        }
+    }
+
+    /// Passes on changes for as long as the future lives, across restarts. `heard` is told after each gap.
+    pub(super) async fn relay(
+        this: Weak<Self>,
+        wanted: Subscription,
+        mut first: Option<Listener>,
+        heard: impl Fn(&Self, Option<Change>),
+    ) {
+        let mut pause = FIRST_PAUSE;
+        loop {
+            if let Some(mut listener) = first.take() {
+                while let (Ok(Some(change)), Some(this)) = (listener.next().await, this.upgrade()) {
+                    heard(&this, Some(change));
+                    pause = FIRST_PAUSE;
+                }
+            }
+            sleep(pause).await;
+            pause = (pause * 2).min(LONGEST_PAUSE);
+            let Some(this) = this.upgrade() else { return };
+            match this.listen(&wanted).await {
+                Err(error) if error.kind() == ErrorKind::Protocol => return,
+                opened => first = opened.inspect(|_| heard(&this, None)).ok(),
+            }
+        }
+    }
+
+    /// The listener does not keep the backend alive.
+    pub(super) async fn listen(&self, wanted: &Subscription) -> Result<Listener, Error> {
+        let service = match &self.kind {
+            Kind::Local(service) => service.clone(),
+            Kind::Remote(state, _) => AnyService::new(connection(state).await?),
+        };
+        let silent = |_| Err(Error::local(ErrorKind::Timeout, "The server did not confirm the subscription"));
+        tokio::time::timeout(Duration::from_secs(5), Listener::open(service, wanted, own_context()))
+            .await
+            .unwrap_or_else(silent)
+    }
+}
+
+impl Drop for Backend {
+    fn drop(&mut self) {
+        if let Kind::Remote(_, Some(supervisor)) = &self.kind {
+            supervisor.abort();
+        }
+    }
+}
+
+async fn connection(state: &watch::Receiver<State>) -> Result<Connection, Error> {
+    let settled = |state: &State| match state {
+        State::Up(connection) if connection.failure().is_none() => Some(Ok(connection.clone())),
+        State::Down(error) => Some(Err(error.clone())),
+        _ => None,
+    };
+    if let Some(outcome) = settled(&state.borrow()) {
+        return outcome;
+    }
+    let next = state.clone().wait_for(|state| settled(state).is_some()).await.ok().and_then(|state| settled(&state));
+    next.unwrap_or_else(|| Err(Error::local(ErrorKind::Connection, "The server has stopped")))
+}
+
+impl Service for Backend {
+    /// A call is sent at most once, whatever happens to the server.
+    async fn call(&self, request: Request, cx: Context) -> Result<Reply, Error> {
+        match &self.kind {
+            Kind::Local(service) => service.call(request, cx).await,
+            Kind::Remote(state, _) => {
+                connection(state).await?.call(request, cx).await.map_err(|error| match error.kind() {
+                    ErrorKind::Protocol => error,
+                    _ => error.clone().with_message(format!("{}: {error}", self.name)),
+                })
+            }
+        }
+    }
+}
+
+async fn supervise(backend: Weak<Backend>, state: watch::Sender<State>, target: Target, options: ConnectOptions) {
+    let Some(name) = backend.upgrade().map(|backend| backend.name.clone()) else { return };
+    let mut pause = FIRST_PAUSE;
+    loop {
+        let error = match Connection::open(&target, &options).await {
+            Ok(connection) => {
+                let started = Instant::now();
+                // Listening comes first, so that no change falls between a list and it.
+                let lists = Subscription::lists();
+                let listener =
+                    tokio::time::timeout(SOON, Listener::open(connection.clone(), &lists, own_context())).await;
+                backend.upgrade().inspect(|backend| backend.started());
+                state.send_replace(State::Up(connection.clone()));
+                let relay = async {
+                    Backend::relay(backend.clone(), lists, listener.ok().and_then(Result::ok), Backend::changed).await;
+                    std::future::pending().await
+                };
+                let error = tokio::select! { error = connection.ended() => error, never = relay => never };
+                if started.elapsed() > LONGEST_PAUSE {
+                    pause = FIRST_PAUSE;
+                }
+                error
+            }
+            Err(error) => {
+                // Whoever waited for this start should hear that it failed.
+                pause = pause.max(SOON.mul_f32(0.9));
+                error
+            }
+        };
+        tracing::warn!("{name}: {error}");
+        let down = error.clone().with_message(format!("The server {name} is down, and will be started again. {error}"));
+        state.send_replace(if pause < SOON / 2 { State::Starting } else { State::Down(down) });
+        sleep(pause).await;
+        pause = (pause * 2).min(LONGEST_PAUSE);
+    }
+}

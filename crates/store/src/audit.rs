@@ -1,0 +1,174 @@
+//! The record of calls.
+
+use mcp_ferrule::Error;
+
+use crate::{Row, Store};
+
+/// What is known of a call before it runs.
+#[derive(Clone, Debug, Default)]
+pub struct Call {
+    /// When it came.
+    pub time_ms: i64,
+    /// Who it was made for.
+    pub caller: String,
+    /// The connection or session that it came in on.
+    pub conversation: Option<String>,
+    /// What the client says it is, as JSON.
+    pub client: Option<String>,
+    /// Such as `tools/call`.
+    pub method: String,
+    /// The source that it was for, if that is known.
+    pub server: String,
+    /// The name of the tool or prompt, or the URI of the resource.
+    pub tool: String,
+    /// As JSON.
+    pub arguments: Option<String>,
+    /// Why it ran, or why not.
+    pub decision: String,
+    /// Who or what decided that.
+    pub decided_by: String,
+}
+
+/// How a call ended.
+#[derive(Clone, Debug, Default)]
+pub struct Ending {
+    /// In a word.
+    pub outcome: String,
+    /// How long it took.
+    pub duration_us: i64,
+    /// An estimate for the arguments and the result.
+    pub tokens: i64,
+    /// The whole result, or `{"error": …}`, as JSON.
+    pub result: Option<String>,
+}
+
+/// One call.
+#[derive(Clone, Debug)]
+#[allow(missing_docs)]
+pub struct Record {
+    pub id: i64,
+    pub call: Call,
+    pub ending: Ending,
+}
+
+/// Which records to read. The default is all.
+#[derive(Clone, Debug, Default)]
+#[allow(missing_docs)]
+pub struct Filter {
+    pub since_ms: i64,
+    /// A glob.
+    pub tool: Option<String>,
+    pub caller: Option<String>,
+    pub outcome: Option<String>,
+}
+
+macro_rules! filtered {
+    ($select:literal, $rest:literal) => {
+        concat!(
+            $select,
+            " FROM audit WHERE time >= ?1 AND (?2 IS NULL OR tool GLOB ?2) AND (?3 IS NULL OR caller = ?3)",
+            " AND (?4 IS NULL OR outcome = ?4) ",
+            $rest
+        )
+    };
+}
+
+fn read(row: &mut Row) -> Record {
+    let id = row.number();
+    let call = Call {
+        time_ms: row.number(),
+        caller: row.text(),
+        conversation: row.maybe_text(),
+        client: row.maybe_text(),
+        method: row.text(),
+        server: row.text(),
+        tool: row.text(),
+        arguments: row.maybe_text(),
+        decision: row.text(),
+        decided_by: row.text(),
+    };
+    Record {
+        id,
+        call,
+        ending: Ending {
+            outcome: row.text(),
+            duration_us: row.number(),
+            tokens: row.number(),
+            result: row.maybe_text(),
+        },
+    }
+}
+
+impl Store {
+    /// Adds a record and returns its id. It is written even if the future is dropped.
+    pub fn record(&self, call: Call, ending: Ending) -> impl Future<Output = Result<i64, Error>> + use<> {
+        let values = [
+            call.time_ms.into(),
+            call.caller.into(),
+            call.conversation.into(),
+            call.client.into(),
+            call.method.into(),
+            call.server.into(),
+            call.tool.into(),
+            call.arguments.into(),
+            call.decision.into(),
+            call.decided_by.into(),
+            ending.outcome.into(),
+            ending.duration_us.into(),
+            ending.tokens.into(),
+            ending.result.into(),
+        ];
+        let sql = "INSERT INTO audit (time, caller, conversation, client, method, server, tool, arguments, decision, decided_by,
+                                      outcome, duration_us, tokens, result)
+                   VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14)";
+        let written = self.run(sql, values);
+        async { Ok(written.await?.last_id) }
+    }
+
+    /// Replaces the ending of a record. It is written even if the future is dropped.
+    pub fn conclude(&self, id: i64, ending: Ending) -> impl Future<Output = Result<(), Error>> + use<> {
+        let values =
+            [id.into(), ending.outcome.into(), ending.duration_us.into(), ending.tokens.into(), ending.result.into()];
+        let written =
+            self.run("UPDATE audit SET outcome = ?2, duration_us = ?3, tokens = ?4, result = ?5 WHERE id = ?1", values);
+        async { written.await.map(drop) }
+    }
+
+    /// Up to `count` records with ids above `after`, oldest first.
+    pub async fn records(&self, filter: &Filter, after: i64, count: i64) -> Result<Vec<Record>, Error> {
+        let sql = filtered!(
+            "SELECT id, time, caller, conversation, client, method, server, tool, arguments, decision, decided_by,
+                    outcome, duration_us, tokens, result",
+            "AND id > ?5 ORDER BY id LIMIT ?6"
+        );
+        let Filter { since_ms, tool, caller, outcome } = filter.clone();
+        Ok(self
+            .run(sql, [since_ms.into(), tool.into(), caller.into(), outcome.into(), after.into(), count.into()])
+            .await?
+            .all(read))
+    }
+
+    /// The id after which the last `count` records come.
+    pub async fn before_last(&self, filter: &Filter, count: i64) -> Result<i64, Error> {
+        let Filter { since_ms, tool, caller, outcome } = filter.clone();
+        let values = [since_ms.into(), tool.into(), caller.into(), outcome.into(), count.into()];
+        Ok(self
+            .run(filtered!("SELECT id", "ORDER BY id DESC LIMIT 1 OFFSET ?5"), values)
+            .await?
+            .all(Row::number)
+            .pop()
+            .unwrap_or(0))
+    }
+
+    /// Deletes the records from before `time_ms`, and says how many there were.
+    pub async fn prune(&self, time_ms: i64) -> Result<u64, Error> {
+        // In parts, so that calls can be recorded in between.
+        let (sql, mut deleted) = ("DELETE FROM audit WHERE id IN (SELECT id FROM audit WHERE time < ?1 LIMIT 2000)", 0);
+        loop {
+            match self.run(sql, [time_ms.into()]).await?.changes {
+                0 => return Ok(deleted),
+                count => deleted += count,
+            }
+        }
+    }
+}

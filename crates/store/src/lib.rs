@@ -1,0 +1,89 @@
+//! What the gateway must not forget: the audit record, approvals, standing rules, pins and tasks.
+//!
+//! Several processes can share one store. Every operation is a single statement, and so atomic.
+
+mod approvals;
+mod audit;
+mod pins;
+mod sqlite;
+mod tasks;
+
+use std::{path::Path, time::SystemTime};
+
+use mcp_ferrule::Error;
+use rusqlite::types::Value;
+
+pub use crate::{
+    approvals::{Approval, ApprovalState, Rule},
+    audit::{Call, Ending, Filter, Record},
+    pins::Pin,
+};
+
+/// A handle to the store. Clones share one connection.
+#[derive(Clone)]
+pub struct Store(sqlite::Worker);
+
+impl Store {
+    /// The store in `folder`. It is made, readable by its owner alone, when it is first used.
+    pub fn open(folder: &Path) -> Self {
+        Store(sqlite::Worker::start(folder.join("ferrule.db")))
+    }
+
+    /// Succeeds if the store can be opened and written.
+    pub async fn check(&self) -> Result<(), Error> {
+        self.run("DELETE FROM tasks WHERE id = ''", []).await.map(drop)
+    }
+
+    /// Waits until all that was sent before has been written. A store that was never used stays unopened.
+    pub async fn close(&self) {
+        let _ = self.run(sqlite::NOTHING, []).await;
+    }
+
+    /// The statement is queued at once, and runs even if the future is dropped.
+    fn run<const N: usize>(
+        &self,
+        sql: &'static str,
+        values: [Value; N],
+    ) -> impl Future<Output = Result<Done, Error>> + use<N> {
+        self.0.run(sql, values.into())
+    }
+}
+
+/// What a statement gave.
+struct Done {
+    rows: Vec<Row>,
+    changes: u64,
+    last_id: i64,
+}
+
+/// The values of a row, taken from left to right.
+struct Row(std::vec::IntoIter<Value>);
+
+impl Row {
+    fn maybe_text(&mut self) -> Option<String> {
+        if let Some(Value::Text(text)) = self.0.next() { Some(text) } else { None }
+    }
+
+    fn text(&mut self) -> String {
+        self.maybe_text().unwrap_or_default()
+    }
+
+    fn number(&mut self) -> i64 {
+        if let Some(Value::Integer(number)) = self.0.next() { number } else { 0 }
+    }
+}
+
+impl Done {
+    fn all<T>(self, read: impl Fn(&mut Row) -> T) -> Vec<T> {
+        self.rows.into_iter().map(|mut row| read(&mut row)).collect()
+    }
+}
+
+fn text(text: &str) -> Value {
+    Value::Text(text.to_owned())
+}
+
+/// The time as the store writes it: milliseconds since 1970.
+pub fn now_ms() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as i64)
+}
