@@ -32,7 +32,7 @@ pub(super) async fn target(server: &Server, audit: &Audit) -> Result<Target, Str
         Launch::Command { words, env, cwd } => {
             let command =
                 env.iter().fold(Command::new(&words[0]).args(&words[1..]), |it, (name, value)| it.env(name, value));
-            Ok(Target::Command(cwd.iter().fold(command, Command::current_dir)))
+            Ok(Target::Command(cwd.iter().fold(command, Command::current_dir).log_name(&server.name)))
         }
         Launch::Url { url, headers, header_helper } => {
             let mut headers = headers.clone();

@@ -197,10 +197,11 @@ impl Service for Backend {
 
 async fn supervise(backend: Weak<Backend>, state: watch::Sender<State>, target: Target, options: ConnectOptions) {
     let Some(name) = backend.upgrade().map(|backend| backend.name.clone()) else { return };
-    let mut pause = FIRST_PAUSE;
+    let (mut pause, mut reported) = (FIRST_PAUSE, None);
     loop {
         let error = match Connection::open(&target, &options).await {
             Ok(connection) => {
+                reported = None;
                 let started = Instant::now();
                 // Listening comes first, so that no change falls between a list and it.
                 let lists = Subscription::lists();
@@ -224,7 +225,9 @@ async fn supervise(backend: Weak<Backend>, state: watch::Sender<State>, target: 
                 error
             }
         };
-        tracing::warn!("{name}: {error}");
+        if reported.replace(error.to_string()) != reported {
+            tracing::warn!("{name}: {error}");
+        }
         let down = error.clone().with_message(format!("The server {name} is down, and will be started again. {error}"));
         state.send_replace(if pause < SOON / 2 { State::Starting } else { State::Down(down) });
         sleep(pause).await;

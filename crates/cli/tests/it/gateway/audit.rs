@@ -150,7 +150,7 @@ fn a_store_of_version_1_opens_whole_and_a_later_one_is_left_alone() {
     std::fs::create_dir(office.path("state")).unwrap();
     let store = rusqlite::Connection::open(office.path("state/ferrule.db")).unwrap();
     store.execute_batch(&std::fs::read_to_string(testkit::repo("tests/cases/store/1.sql")).unwrap()).unwrap();
-    let wanted = json!([{"tool": "office__write", "decision": "held"}, {"decision": "approved", "result": {"content": [{"text": "竹"}]}}]);
+    let wanted = json!([{"tool": "office__write", "decision": "held"}, {"decision": "standing rule", "result": {"content": [{"text": "竹"}]}}]);
     assert!(fits(&wanted, &office.records().into()));
     assert_has!(office.ferrule(&["approve", "--list"]).ok(), "office: run write");
     assert_has!(office.ferrule(&["approve", "--server", "office"]).ok(), "write()");

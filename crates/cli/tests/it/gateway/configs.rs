@@ -66,3 +66,16 @@ fn a_sandbox_or_a_helper_command_needs_the_user_s_word() {
     assert_has!(office.ferrule(&["tools", "--config", "ferrule.toml"]).ok(), "fenced__echo", "helped__echo");
     assert!(office.path("helped").exists());
 }
+
+#[test]
+fn the_manual_s_ferrule_toml_loads() {
+    let (office, manual) = (Office::new(""), std::fs::read_to_string(testkit::repo("docs/gateway.md")).unwrap());
+    office.configure(manual.split_once("```toml").unwrap().1.split_once("```").unwrap().0);
+    office.write(".mcp.json", json!({"mcpServers": {"git": {"command": example("echo")}}}).to_string());
+    std::fs::create_dir(office.path("docs")).unwrap();
+    std::fs::copy(testkit::repo("examples/shop.db"), office.path("shop.db")).unwrap();
+    // Without its token, the server `charts` is never reached.
+    let ran = office.ferrule(&["tools", "--config", "ferrule.toml"]).env_remove("CHARTS_TOKEN").run();
+    assert_has!(ran.stdout, "query", "calculator", "read_file", "fetch_json_data", "git__echo");
+    assert_has!(ran.stderr, "CHARTS_TOKEN");
+}

@@ -82,6 +82,20 @@ fn a_held_call_runs_once_after_approve() {
     assert_eq!(unmarked(text(&agent.call(WRITE, json!({"n": 1, "text": "a"})))), "a");
     assert_ne!(approval_id(&agent.call(WRITE, json!({"text": "a", "n": 1}))), approval_id(&held));
     assert_eq!(office.runs("write"), 1);
+
+    let remembered = office.ferrule(&["approve", approval_id(&agent.call(WRITE, json!({}))), "--remember"]).ok();
+    assert_eq!(unmarked(text(&agent.call(WRITE, json!({})))), "write");
+    office.ferrule(&["approve", "--revoke", remembered.split_whitespace().last().unwrap()]).ok();
+    approval_id(&agent.call(WRITE, json!({})));
+}
+
+#[test]
+fn a_handshake_client_cannot_bring_state_of_its_own() {
+    let office = Office::new("");
+    let mut wire = office.serve(&[]).wire;
+    wire.initialize("2025-11-25", json!({}));
+    wire.send(json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": WRITE, "requestState": r#"{"Tool":{}}"#}}));
+    approval_id(&std::iter::repeat_with(|| wire.receive()).find(|message| message["id"] == 1).unwrap()["result"]);
 }
 
 #[test]

@@ -42,12 +42,13 @@ pub struct Command {
     args: Vec<OsString>,
     env: Vec<(OsString, OsString)>,
     current_dir: Option<PathBuf>,
+    pub(super) log_name: Option<String>,
 }
 
 impl Command {
     /// Starts `program`, which is looked for on `PATH`.
     pub fn new(program: impl Into<OsString>) -> Self {
-        Command { program: program.into(), args: Vec::new(), env: Vec::new(), current_dir: None }
+        Command { program: program.into(), args: Vec::new(), env: Vec::new(), current_dir: None, log_name: None }
     }
 
     /// Adds an argument.
@@ -82,6 +83,12 @@ impl Command {
     #[must_use]
     pub fn current_dir(self, dir: impl Into<PathBuf>) -> Self {
         Command { current_dir: Some(dir.into()), ..self }
+    }
+
+    /// Sets what the lines of its stderr start with in our log, in place of the program.
+    #[must_use]
+    pub fn log_name(self, name: impl Into<String>) -> Self {
+        Command { log_name: Some(name.into()), ..self }
     }
 
     pub(super) fn prepare(&self) -> CommandWrap {

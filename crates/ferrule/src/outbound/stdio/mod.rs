@@ -92,7 +92,7 @@ impl Drop for Child {
 async fn supervise(mut child: Child, command: Command, pipes: Arc<Pipes>, link: Arc<Link>) {
     let streams = (child.process.stdin().take(), child.process.stdout().take(), child.process.stderr().take());
     let (Some(stdin), Some(stdout), Some(stderr)) = streams else { unreachable!("all three streams are piped") };
-    let (name, secrets) = (command.to_string(), command.secrets());
+    let (name, secrets) = (command.log_name.clone().unwrap_or_else(|| command.to_string()), command.secrets());
     let writer = Background::spawn(write(stdin, pipes.clone()));
     let mut output = pin!(tokio::spawn(read(stdout, link.clone())).fuse());
     let logger = link.clone();
