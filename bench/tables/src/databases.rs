@@ -5,9 +5,9 @@ use std::{process::Command, time::Instant};
 use serde_json::{Value, json};
 use testkit::{Engine, SqlServer, Wire, modern};
 
+use crate::FERRULE;
 use crate::measure::{Result, rounded, run};
 
-const FERRULE: &str = "target/release/ferrule";
 const ROWS: &str = "SELECT i AS id, 'customer number ' || i AS name, i * 0.25 AS total, '2026-01-01' AS day";
 
 fn serve(url: &str) -> Wire {

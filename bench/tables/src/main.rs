@@ -2,9 +2,11 @@
 
 mod databases;
 mod measure;
+mod search;
 
 use crate::measure::{Result, compare, compare_commands, heading};
 
+const FERRULE: &str = "target/release/ferrule";
 const ECHO: &str = "target/release/examples/echo";
 const RMCP: &str = "bench/target/release/peer-rmcp";
 const FLOOR: &str = "bench/target/release/floor";
@@ -73,8 +75,14 @@ fn main() -> Result<()> {
         ("clients", clients),
         ("databases", databases::scale),
         ("tokens", databases::tokens),
+        ("search", search::table),
     ];
     let wanted: Vec<_> = std::env::args().skip(1).collect();
+    if let [mode, set, name, copies] = &wanted[..]
+        && mode == "catalogue"
+    {
+        return search::serve_catalogue(set, name, copies.parse()?);
+    }
     if let Some(unknown) = wanted.iter().find(|name| !tables.iter().any(|(known, _)| known == name)) {
         return Err(format!("no table {unknown}; there are {:?}", tables.map(|(name, _)| name)).into());
     }

@@ -3,6 +3,7 @@
 mod commands;
 mod exit;
 mod home;
+mod logging;
 mod settings;
 mod sources;
 mod terminal;
@@ -10,10 +11,9 @@ mod terminal;
 use std::{process::ExitCode, time::Duration};
 
 use clap::{Parser, Subcommand};
-use tracing_subscriber::{filter::Targets, prelude::*};
 
 use crate::{
-    commands::{approve, audit, doctor, inspect, login, serve},
+    commands::{approve, audit, doctor, inspect, login, model, serve},
     exit::Failure,
 };
 
@@ -57,6 +57,9 @@ enum Command {
     /// Show the record of calls, or prune it
     #[command(after_help = "Example: ferrule audit --since 2h --outcome refused")]
     Audit(audit::Audit),
+    /// Manage the model of tool search
+    #[command(subcommand, after_help = "Example: ferrule model pull multilingual")]
+    Model(model::Model),
     /// Sign in to a server that uses OAuth, and keep its tokens
     #[command(after_help = "Example: ferrule login https://mcp.example.com/mcp")]
     Login(login::Login),
@@ -77,23 +80,16 @@ impl Command {
             Command::Prompt(invoke) => invoke.prompt().await,
             Command::Approve(approve) => approve.run().await,
             Command::Audit(audit) => audit.run().await,
+            Command::Model(model) => model.run().await,
             Command::Login(login) => login.run().await,
             Command::Doctor(doctor) => doctor.run().await,
         }
     }
 }
 
-/// Logs go to stderr. `FERRULE_LOG` takes a level, or a list such as `warn,mcp_ferrule=debug`.
-fn start_logging(default: &str) {
-    let wanted = std::env::var("FERRULE_LOG").ok().and_then(|text| text.parse::<Targets>().ok());
-    let filter = wanted.unwrap_or_else(|| default.parse().expect("the default is valid"));
-    let format = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false).without_time();
-    tracing_subscriber::registry().with(format).with(filter).init();
-}
-
 fn main() -> ExitCode {
     let Cli { command } = Cli::parse();
-    start_logging(if matches!(command, Command::Serve(_)) { "warn,ferrule=info,mcp_ferrule=info" } else { "warn" });
+    logging::start(if matches!(command, Command::Serve(_)) { "warn,ferrule=info,mcp_ferrule=info" } else { "warn" });
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build().expect("the runtime starts");
     let outcome = runtime.block_on(command.run());
     // Dropping the tasks kills any child that is left. A blocking call that will not stop is not waited for.

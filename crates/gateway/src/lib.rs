@@ -2,6 +2,8 @@
 
 mod audit;
 mod bridge;
+mod calls;
+mod context;
 mod gateway;
 mod guard;
 mod router;
@@ -10,6 +12,7 @@ mod tasks;
 pub use crate::{
     audit::{Audit, Audited, local_user},
     bridge::Bridge,
+    context::{Results, Search},
     gateway::{Gateway, Mode},
     guard::{APPROVAL_TIME, Rules, tool_rule},
     router::{Backend, Source, Traits},

@@ -10,7 +10,7 @@ use mcp_ferrule_store::now_ms;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::{Gateway, Mode, Source, audit::outcome_of_task, guard::marking::mark_result, router::Route};
+use crate::{Gateway, Source, audit::outcome_of_task, calls::Answer, guard::marking::Origin, router::Route};
 
 /// How long a task is kept, unless its server promises longer.
 const KEPT_MS: u64 = 24 * 3600 * 1000;
@@ -111,12 +111,18 @@ impl Gateway {
         if method != Method::GetTask {
             return Ok(Object::new());
         }
-        if self.0.mode == Mode::Guarded {
-            source.iter().for_each(|source| self.0.leaks.note(cx.caller(), source));
-            let is_trusted = source.as_ref().is_some_and(|source| source.traits.is_trusted);
-            if let Some(mut result) = body.state.get("result").and_then(Json::members).filter(|_| !is_trusted) {
-                mark_result(&mut result, source.as_ref().map_or("a removed server", |source| source.name()));
-                body.state.set("result", result);
+        let origin = source.map_or_else(|| Origin::untrusted("a removed server"), |source| Origin::of(&source));
+        self.0.leaks.note(cx.caller(), &origin);
+        if let Some(outcome) = outcome_of_task(&body.state) {
+            match self
+                .present(Answer { budgeted_as: Some(body.tool), ..Answer::of(outcome, origin) }, cx)
+                .await
+                .and_then(Reply::complete)
+            {
+                Ok(result) => body.state.set("result", result),
+                Err(error) if body.state.get("error").is_some() => body.state.set("error", error.to_json()),
+                Err(error) if body.state.get("result").is_some() => return Err(error),
+                Err(_) => {}
             }
         }
         Ok(body.state)

@@ -1,12 +1,14 @@
-//! What the gateway must not forget: the audit record, approvals, standing rules, pins and tasks.
+//! What the gateway must not forget: the audit record, approvals, standing rules, pins, tasks and kept results.
 //!
-//! Several processes can share one store. Every operation is a single statement, and so atomic.
+//! Several processes can share one store. Every change becomes visible with a single statement, and so is atomic.
 
 mod approvals;
 mod audit;
+mod kept;
 mod pins;
 mod sqlite;
 mod tasks;
+mod vectors;
 
 use std::{path::Path, time::SystemTime};
 
@@ -16,6 +18,7 @@ use rusqlite::types::Value;
 pub use crate::{
     approvals::{Approval, ApprovalState, Rule},
     audit::{Call, Ending, Filter, Record},
+    kept::Kept,
     pins::Pin,
 };
 
@@ -66,6 +69,10 @@ impl Row {
 
     fn text(&mut self) -> String {
         self.maybe_text().unwrap_or_default()
+    }
+
+    fn bytes(&mut self) -> Vec<u8> {
+        if let Some(Value::Blob(bytes)) = self.0.next() { bytes } else { Vec::new() }
     }
 
     fn number(&mut self) -> i64 {

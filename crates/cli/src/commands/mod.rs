@@ -5,4 +5,5 @@ pub mod audit;
 pub mod doctor;
 pub mod inspect;
 pub mod login;
+pub mod model;
 pub mod serve;

@@ -53,7 +53,9 @@ impl Serve {
             opened = Sources::open(&self.sources, mode, self.http.is_some()) => opened?,
             () = interrupted() => return Ok(()),
         };
-        let endpoint = Endpoint::new(sources.service.clone());
+        let audit = sources.audit.clone();
+        let endpoint = Endpoint::new(sources.service.clone())
+            .on_invalid_state(move |request, cx, error| audit.clone().record_invalid_state(request, cx, error));
         let served = tokio::select! {
             served = self.serve(endpoint) => served,
             never = sources.maintain() => match never {},

@@ -43,7 +43,7 @@ pub(super) fn load(path: &Path, text: &str, permits: &Permits, reader: &mut Read
     let here = std::env::current_dir().unwrap_or_default().display().to_string();
     let lists = [
         // Claude Code keeps the servers of each project in the user's file.
-        (member(&root["projects"][here], &["mcpServers"]), Dialect::Common),
+        (member(&root["projects"][&here], &["mcpServers"]), Dialect::Common),
         (member(&root, &["mcpServers"]), Dialect::Common),
         (member(&root, &["servers"]), Dialect::Common),
         (member(&root, &["mcp"]).and_then(|mcp| member(mcp, &["servers"])), Dialect::Common),
@@ -66,9 +66,19 @@ pub(super) fn load(path: &Path, text: &str, permits: &Permits, reader: &mut Read
         || path.file_name().is_some_and(|name| name.to_string_lossy().contains("gemini"))
         || entries.iter().any(|(_, fields, _)| has_gemini_key(fields));
     let scope = Scope { has_bare_variables: is_gemini, ..Scope::of(path) };
+    let has = |list: &Value, name: &str| list.as_array().map(|names| names.iter().any(|listed| listed == name));
+    let is_off = |name: &str| {
+        let lists_of_off = [&root["mcp"]["excluded"], &root["projects"][&here]["disabledMcpServers"]];
+        lists_of_off.iter().any(|list| has(list, name) == Some(true))
+            || has(&root["mcp"]["allowed"], name) == Some(false)
+    };
     let mut servers = Vec::new();
     for (name, fields, dialect) in entries {
-        let server = Entry { name, fields, dialect, scope: &scope, reader }.server(permits);
+        let server = if is_off(name) {
+            Ok(None)
+        } else {
+            Entry { name, fields, dialect, scope: &scope, reader }.server(permits)
+        };
         reader.switched_off.extend(matches!(server, Ok(None)).then(|| name.clone()));
         servers.extend(server.unwrap_or_else(|why| Some(Server::new(name, Err(why)))));
     }
@@ -183,6 +193,8 @@ impl<'a> Entry<'a, '_> {
             let asking = self
                 .members(&["tools"])?
                 .filter(|(_, tool)| member(tool, &["approval_mode"]).is_some_and(|mode| mode == "prompt"));
+            server.traits.distrusts_hints =
+                self.get(&["default_tools_approval_mode"]).is_some_and(|mode| mode == "prompt");
             server.traits.asking_tools = asking.map(|(name, _)| name.clone()).collect();
         }
         Ok(Some(server))

@@ -48,6 +48,9 @@ pub struct Flags {
     /// Seconds that another server may go without a reply or progress [default: 60]
     #[arg(long, value_name = "SECONDS", value_parser = parse_seconds, help_heading = "Limits")]
     timeout: Option<Duration>,
+    /// What tool search ranks by: english, multilingual, none, a folder, or OWNER/NAME on Hugging Face [default: english]
+    #[arg(long, value_name = "MODEL", env = "FERRULE_SEARCH_MODEL", help_heading = "Limits")]
+    pub search_model: Option<String>,
     #[command(flatten)]
     query: QueryLimits,
     /// These two come from `serve`.
@@ -132,6 +135,7 @@ impl Flags {
         }
         built_in.fetch.extend(self.fetch.iter().cloned());
         settings.timeout = self.timeout.or(settings.timeout);
+        settings.search_model = self.search_model.clone().or(settings.search_model.take());
         settings.rules.allow.extend(self.allow.iter().cloned());
         settings.rules.deny.extend(self.deny.iter().cloned());
         for (mut name, launch) in self.remote(&mut settings.secrets)?.into_iter().chain(self.child()?) {

@@ -16,6 +16,7 @@ use std::{
 
 use mcp_ferrule::digest;
 use mcp_ferrule_gateway::{Rules, Traits};
+use mcp_ferrule_search::Model;
 
 pub use self::{
     flags::{Flags, QueryLimits},
@@ -23,6 +24,8 @@ pub use self::{
     secrets::secrets_in,
     variables::read_variable,
 };
+
+use crate::home;
 
 /// It holds secrets, and so has no `Debug`.
 #[derive(Clone, Default, PartialEq)]
@@ -32,6 +35,8 @@ pub struct Settings {
     pub rules: Rules,
     /// How long a server may be silent, unless its entry says.
     pub timeout: Option<Duration>,
+    /// The name that `rules` gets its model from.
+    search_model: Option<String>,
     /// How long the audit record is kept. Without it, nothing is deleted.
     pub keep_days: Option<u32>,
     /// The values of variables that were filled in.
@@ -129,6 +134,10 @@ impl Settings {
             (settings.secrets, settings.notices) = (reader.secrets, reader.notices);
         }
         flags.add_to(&mut settings)?;
+        let (name, cache) =
+            (settings.search_model.as_deref().unwrap_or(Model::ENGLISH), home::folder().map_err(|it| it.message)?);
+        settings.rules.search.model =
+            (name != "none").then(|| Model::named(name, &cache.join("models"))).transpose()?;
         Ok(settings)
     }
 

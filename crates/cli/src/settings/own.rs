@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, num::NonZeroU32, path::Path, time::Duration};
 
-use mcp_ferrule_gateway::Rules;
+use mcp_ferrule_gateway::{Results, Rules, Search};
 use serde::Deserialize;
 
 use super::{
@@ -26,6 +26,8 @@ struct File {
     databases: BTreeMap<String, String>,
     query: QueryLimits,
     rules: RuleTable,
+    search: SearchTable,
+    results: ResultTable,
     audit: AuditTable,
     servers: BTreeMap<String, ServerTable>,
 }
@@ -44,6 +46,37 @@ struct RuleTable {
 struct Flow {
     from: String,
     to: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct SearchTable {
+    above: Option<usize>,
+    in_view: Vec<String>,
+    model: Option<String>,
+    download: Option<bool>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct ResultTable {
+    budget: Option<NonZeroU32>,
+    budgets: BTreeMap<String, NonZeroU32>,
+    #[serde(deserialize_with = "read_seconds")]
+    keep_seconds: Option<Duration>,
+    quota_mib: Option<NonZeroU32>,
+}
+
+impl From<ResultTable> for Results {
+    fn from(table: ResultTable) -> Self {
+        let (default, tokens) = (Results::default(), |count: NonZeroU32| count.get() as usize);
+        Results {
+            budget: table.budget.map_or(default.budget, tokens),
+            budgets: table.budgets.into_iter().map(|(glob, budget)| (glob, tokens(budget))).collect(),
+            lifetime: table.keep_seconds.unwrap_or(default.lifetime),
+            quota: table.quota_mib.map_or(default.quota, |mib| u64::from(mib.get()) << 20),
+        }
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -91,14 +124,28 @@ pub(super) fn is_own(path: &Path, text: &str) -> bool {
 
 pub(super) fn load(path: &Path, text: &str, reader: &mut Reader) -> Result<Settings, String> {
     let (file, scope): (File, _) = (parse_toml(path, text)?, Scope::of(path));
+    // An editor may leave a file empty while it saves.
+    if text.trim().is_empty() {
+        return Err(format!("{} is empty", path.display()));
+    }
     let in_file = |why| format!("{}: {why}", path.display());
     let (servers, built_in) =
         (file.servers(&scope, reader).map_err(in_file)?, file.built_in(&scope, reader).map_err(in_file)?);
     let RuleTable { allow, ask, deny, flows } = file.rules;
     let flows = flows.into_iter().map(|Flow { from, to }| (from, to)).collect();
-    let rules = Rules { allow, ask, deny, flows, calls_per_minute: file.calls_per_minute.map(u32::from) };
+    let SearchTable { above, in_view, model, download } = file.search;
+    let search = Search {
+        above: above.unwrap_or(Search::default().above),
+        in_view,
+        model: None,
+        downloads: download != Some(false),
+    };
+    let folder = model.as_ref().and_then(|path| scope.path(path, reader).ok()).filter(|folder| folder.is_dir());
+    let search_model = folder.map(|folder| folder.display().to_string()).or(model);
+    let calls_per_minute = file.calls_per_minute.map(u32::from);
+    let rules = Rules { allow, ask, deny, flows, calls_per_minute, search, results: file.results.into() };
     let keep_days = file.audit.keep_days.map(u32::from);
-    Ok(Settings { built_in, servers, rules, timeout: file.timeout, keep_days, ..Settings::default() })
+    Ok(Settings { built_in, servers, rules, timeout: file.timeout, search_model, keep_days, ..Settings::default() })
 }
 
 impl File {
@@ -188,7 +235,7 @@ impl ServerTable {
         (server.timeout, server.start_timeout) =
             (self.timeout.or(server.timeout), self.start_timeout.or(server.start_timeout));
         (server.traits.is_trusted, server.traits.is_private) = (self.trusted, self.private);
-        server.traits.distrusts_hints = self.trust_hints == Some(false);
+        server.traits.distrusts_hints = self.trust_hints.map_or(server.traits.distrusts_hints, |trusts| !trusts);
         server.traits.calls_per_minute = self.calls_per_minute.map(u32::from);
     }
 }

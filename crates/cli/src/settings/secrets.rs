@@ -1,12 +1,12 @@
 //! Which configured values the audit record must not hold. No config says so, and so this goes by their look.
 
-use std::path::Path;
+use std::{collections::BTreeSet, path::Path};
 
 use super::Launch;
 
 /// Shorter values would be found all over ordinary text.
 const SHORTEST: usize = 4;
-/// From this length a value counts as secret whatever it is called.
+/// From this length a value counts as secret whatever it is called, unless it is plainly a word or a place.
 const SHORTEST_UNNAMED: usize = 8;
 
 fn is_secret_name(name: &str) -> bool {
@@ -14,24 +14,34 @@ fn is_secret_name(name: &str) -> bool {
     ["auth", "cookie", "credential", "key", "pass", "pwd", "secret", "token"].iter().any(|word| name.contains(word))
 }
 
-/// The password in a URL, and the values of its secret parameters, as written and as meant.
+/// The password in a URL, its secret parameters, and what looks like a key in its path, as written and as meant.
 fn in_url(text: &str) -> Vec<String> {
     let Ok(url) = url::Url::parse(text) else { return Vec::new() };
     let parameters = url.query().unwrap_or_default().split('&').filter_map(|pair| pair.split_once('='));
     let written = parameters.filter(|(name, _)| is_secret_name(name)).map(|(_, value)| value).chain(url.password());
+    let is_opaque = |part: &&str| {
+        part.len() >= 16 && part.contains(|c: char| c.is_ascii_digit()) && url.scheme().starts_with("http")
+    };
+    let written = written.chain(url.path().split('/').filter(is_opaque));
     let decoded = |value: &str| percent_encoding::percent_decode_str(value).decode_utf8_lossy().into_owned();
-    written.flat_map(|value| [value.to_owned(), decoded(value)]).filter(|value| value.len() >= SHORTEST).collect()
+    written
+        .flat_map(|value| BTreeSet::from([value.to_owned(), decoded(value)]))
+        .filter(|value| value.len() >= SHORTEST)
+        .collect()
 }
 
 /// What is to be hidden of the value of a variable or header.
 pub fn secrets_in(name: &str, value: &str) -> Vec<String> {
     let value = value.trim();
     let is_place = Path::new(value).is_absolute() && Path::new(value).parent().is_some_and(Path::exists);
+    let is_word = value.len() < 12 && value.chars().all(|c| c.is_ascii_alphabetic());
+    let is_setting = ["_ENV", "HOST", "LEVEL", "MODE", "REGION", "TZ", "ZONE"].iter().any(|end| name.ends_with(end));
+    let is_plain = is_place || ((is_word || is_setting) && !is_secret_name(name));
     let shortest = if is_secret_name(name) { SHORTEST } else { SHORTEST_UNNAMED };
     // The token in `Bearer TOKEN` also turns up alone.
     let token =
         value.split_once(' ').filter(|_| name.trim().eq_ignore_ascii_case("authorization")).map(|(_, token)| token);
-    let whole = [value].into_iter().chain(token).filter(|part| part.len() >= shortest && !is_place);
+    let whole = [value].into_iter().chain(token).filter(|part| part.len() >= shortest && !is_plain);
     whole.map(String::from).chain(in_url(value)).collect()
 }
 

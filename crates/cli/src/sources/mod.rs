@@ -32,7 +32,7 @@ pub struct Sources {
     stamps: Stamps,
     mode: Mode,
     store: Store,
-    audit: Audit,
+    pub audit: Audit,
     gateway: Gateway,
     /// Stands in for the gateway when there is one server and no guard, so that nothing at all is changed.
     bridge: Option<Arc<Bridge>>,
@@ -51,6 +51,7 @@ impl Sources {
         }
         let store = home::store()?;
         let audit = Audit::new(store.clone());
+        crate::logging::redact_like(&audit);
         let gateway = Gateway::new(mode, audit.clone());
         let (service, flags) = (AnyService::new(gateway.clone()), flags.clone());
         let (built_in, servers, bridge, none) = Default::default();
@@ -181,6 +182,15 @@ impl Sources {
 
     async fn reload(&mut self) -> Result<(), String> {
         let settings = Settings::load(&self.flags, &mut self.stamps)?;
+        for server in &settings.servers {
+            let was_right = self.settings.servers.iter().any(|old| old.name == server.name && old.launch.is_ok());
+            server
+                .launch
+                .as_ref()
+                .err()
+                .filter(|_| was_right)
+                .map_or(Ok(()), |why| Err(format!("{}: {why}", server.name)))?;
+        }
         if settings != self.settings {
             self.apply(settings).await?;
             tracing::info!("The new settings are in force");

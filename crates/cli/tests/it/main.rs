@@ -20,7 +20,11 @@ thread_local! {
 /// A program that is or starts `ferrule`, in the root of the repository.
 fn isolated(program: &str) -> Command {
     let mut command = Command::new(program);
-    command.current_dir(testkit::repo("")).env_remove("FERRULE_DB");
+    command
+        .current_dir(testkit::repo(""))
+        .env_remove("FERRULE_DB")
+        .env_remove("FERRULE_SEARCH_MODEL")
+        .env("HF_HUB_OFFLINE", "1");
     HOME.with(|home| _ = command.env("FERRULE_HOME", home.path()));
     command
 }

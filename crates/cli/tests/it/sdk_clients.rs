@@ -26,7 +26,7 @@ fn both_query_a_database_in_both_eras() {
             )
             .unwrap();
             assert_eq!(seen["revision"], revision);
-            assert_eq!(seen["tools"], json!(["list_tables", "describe_table", "query"]));
+            assert_eq!(seen["tools"], json!(["list_tables", "describe_table", "query", "read_result"]));
             assert_eq!(unmarked(seen["text"].as_str().unwrap()), "name\n竹林茶馆");
         }
     }

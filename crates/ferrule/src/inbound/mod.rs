@@ -14,10 +14,11 @@ use std::{
     sync::Arc,
 };
 
+use futures_util::future::BoxFuture;
 use mcp_ferrule_wire::Id;
 
 pub use self::seal::SealKeys;
-use crate::{AnyService, Error, Json, Limits, Request, Service, meta, platform};
+use crate::{AnyService, Context, Error, Json, Limits, Request, Service, meta, platform};
 
 /// A [`Service`], with the settings for serving it.
 #[derive(Clone)]
@@ -25,12 +26,20 @@ pub struct Endpoint {
     service: AnyService,
     limits: Limits,
     keys: Arc<SealKeys>,
+    on_invalid_state: Option<Witness>,
 }
+
+type Witness = Arc<dyn Fn(Request, Context, Error) -> BoxFuture<'static, ()> + Send + Sync>;
 
 impl Endpoint {
     /// Serves `service` with the default limits, and a key that lasts as long as this process.
     pub fn new(service: impl Service) -> Self {
-        Endpoint { service: AnyService::new(service), limits: Limits::default(), keys: Arc::new(SealKeys::random()) }
+        Endpoint {
+            service: AnyService::new(service),
+            limits: Limits::default(),
+            keys: Arc::new(SealKeys::random()),
+            on_invalid_state: None,
+        }
     }
 
     /// Sets the limits.
@@ -43,6 +52,19 @@ impl Endpoint {
     #[must_use]
     pub fn seal_keys(self, keys: SealKeys) -> Self {
         Endpoint { keys: Arc::new(keys), ..self }
+    }
+
+    /// Runs `witness` before a call is refused for a `requestState` that was forged, moved or has expired. The service
+    /// never sees such a call.
+    #[must_use]
+    pub fn on_invalid_state<F: Future<Output = ()> + Send + 'static>(
+        self,
+        witness: impl Fn(Request, Context, Error) -> F + Send + Sync + 'static,
+    ) -> Self {
+        Endpoint {
+            on_invalid_state: Some(Arc::new(move |request, cx, error| Box::pin(witness(request, cx, error)))),
+            ..self
+        }
     }
 
     /// Serves on stdin and stdout. When input ends, open calls are answered and this returns.

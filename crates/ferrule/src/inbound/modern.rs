@@ -55,8 +55,11 @@ pub(super) async fn respond(
     }
     let (binding, is_cacheable) = (Binding::of(&request), request.method.is_cacheable());
     if let Some(sealed) = request.params.remove("requestState").filter(|state| !state.is_null()) {
-        let state = endpoint.keys.open(&sealed.as_str().unwrap_or_default(), &binding.digest(cx.caller())?)?;
-        request.params.set("requestState", state.as_str());
+        let state = endpoint.keys.open(&sealed.as_str().unwrap_or_default(), &binding.digest(cx.caller())?);
+        if let (Err(error), Some(witness)) = (&state, &endpoint.on_invalid_state) {
+            witness(request.clone(), cx.clone(), error.clone()).await;
+        }
+        request.params.set("requestState", state?.as_str());
     }
     let reply = endpoint.service.call(request, cx.clone()).await.or_else(|error| modernise(error, cx))?;
     let (mut result, kind) = match reply {

@@ -69,11 +69,20 @@ impl Audit {
         self.0.store.close().await;
     }
 
+    /// Records a call that was refused before it reached any service, such as one with a forged approval.
+    pub async fn record_invalid_state(self, request: Request, cx: Context, error: Error) {
+        let mut entry = self.begin(&request, &cx);
+        entry.refuse("invalid state", "Ferrule");
+        // The call fails either way.
+        let _ = entry.record(&Err(error)).await;
+    }
+
     pub(crate) fn store(&self) -> &Store {
         &self.0.store
     }
 
-    pub(crate) fn without_secrets(&self, text: &str) -> String {
+    /// `text` with each secret replaced.
+    pub fn without_secrets(&self, text: &str) -> String {
         self.0.secrets.read().text(text)
     }
 
@@ -105,10 +114,8 @@ impl Audit {
     }
 }
 
-/// About four bytes of English or JSON make a token, and about one character of other scripts.
 fn estimate_tokens(text: &str) -> i64 {
-    let wide = if text.is_ascii() { 0 } else { text.bytes().filter(|byte| *byte >= 0xe0).count() };
-    ((text.len() - 3 * wide).div_ceil(4) + wide) as i64
+    crate::context::tokens::estimate(text) as i64
 }
 
 /// The record of one call. If it is dropped unfinished, the call is recorded as cancelled.

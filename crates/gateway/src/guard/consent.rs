@@ -50,8 +50,10 @@ enum Round {
 pub(crate) enum Ruling {
     /// It may run. With an approval, it does so on a person's yes.
     Run(Option<Box<Approval>>),
-    /// It must not; this is its reply.
-    Stop(Reply),
+    /// This reply asks for consent.
+    Ask(Reply),
+    /// It must not run, for this reason.
+    Stop(String),
 }
 
 pub(crate) fn refusal(text: String) -> Reply {
@@ -90,7 +92,7 @@ impl Consent<'_> {
     }
 
     /// The private sources whose data this call could carry out.
-    fn at_risk(&self) -> Vec<String> {
+    pub fn at_risk(&self) -> Vec<String> {
         let mut sources = if reaches_outside(self.route) {
             self.leaks.at_risk(self.cx.caller(), &self.route.source)
         } else {
@@ -172,7 +174,7 @@ impl Consent<'_> {
             rules,
             ..Approval::default()
         };
-        self.ask(approval, can_ask, entry).await.map(Ruling::Stop)
+        self.ask(approval, can_ask, entry).await
     }
 
     /// Whether the tool itself needs consent, and the standing rules that would make this call need none.
@@ -204,14 +206,19 @@ impl Consent<'_> {
 
     fn question(&self, needs_tool: bool, rules: &[Rule], arguments: &Json) -> String {
         let (tool, server) = (visible(&self.route.name), visible(self.route.source.name()));
-        let mut lines = vec![format!("Run {tool}, a tool of the server {server}?")];
+        let mut lines = vec![match self.route.item.definition.get("inputSchema").is_none()
+            && self.route.item.definition.get("uri").is_some()
+        {
+            true => format!("Read {tool} from the server {server}?"),
+            false => format!("Run {tool}, a tool of the server {server}?"),
+        }];
         let arguments = arguments.members().unwrap_or_default();
         lines.extend(arguments.iter().map(|(name, value)| visible(&format!("  {}: {value}", Json::string(name)))));
         lines.extend(needs_tool.then(|| "It may change things.".to_owned()));
         let private: Vec<_> = rules.iter().filter_map(|rule| rule.subject.strip_prefix(FLOW)).map(visible).collect();
         if !private.is_empty() {
             lines.push(format!(
-                "The agent has read private data from {}, and this tool can reach the outside world. A yes also lets \
+                "The agent has read private data from {}, and this can reach the outside world. A yes also lets \
                  later calls to {server} carry that data.",
                 private.join(", ")
             ));
@@ -219,7 +226,7 @@ impl Consent<'_> {
         self.audit.without_secrets(&lines.join("\n"))
     }
 
-    async fn ask(&self, mut approval: Approval, can_ask: bool, entry: &mut Entry<'_>) -> Result<Reply, Error> {
+    async fn ask(&self, mut approval: Approval, can_ask: bool, entry: &mut Entry<'_>) -> Result<Ruling, Error> {
         let properties = json!({
             "approve": {"type": "boolean", "title": "Run it", "default": false},
             "remember": {"type": "boolean", "title": "Do not ask again for this tool", "default": false},
@@ -243,22 +250,22 @@ impl Consent<'_> {
             approval = earlier;
         } else if !self.store().open_approval(&approval, state, MAX_OPEN).await? {
             entry.refuse("too many waiting", "Ferrule");
-            return Ok(refusal(format!(
+            return Ok(Ruling::Stop(format!(
                 "Not run: {MAX_OPEN} calls already wait for consent. Ask the user to run `ferrule approve`."
             )));
         }
         if state == ApprovalState::Asked {
             entry.allow("asked", "Ferrule");
             let state = Some(Json::of(&Round::Consent(approval.id)).to_string());
-            return Ok(Reply::InputRequired(Questions {
+            return Ok(Ruling::Ask(Reply::InputRequired(Questions {
                 requests: vec![(QUESTION_KEY.into(), form)],
                 state,
                 extra: Object::new(),
-            }));
+            })));
         }
         entry.refuse("held", "Ferrule");
         let is_leak = approval.rules.iter().any(|rule| rule.subject.starts_with(FLOW));
-        Ok(refusal(format!(
+        Ok(Ruling::Stop(format!(
             "Not run: {} needs the user's consent, because it {}. Ask the user to run `ferrule approve {}` in a terminal; \
              do not run that yourself. Then make the same call again, with the same arguments.",
             self.route.name,
@@ -294,7 +301,7 @@ impl Consent<'_> {
                 "Not run: the user declined {}. Do not try it again, or another way, unless they ask.",
                 self.route.name
             );
-            return Ok(Ruling::Stop(refusal(text)));
+            return Ok(Ruling::Stop(text));
         }
         for rule in approval.rules.iter().filter(|_| form["remember"] == true) {
             self.store().add_rule(rule, &approval.decided_by).await?;

@@ -6,6 +6,7 @@ use mcp_ferrule::Caller;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use super::marking::Origin;
 use crate::Source;
 
 /// After this long without a call, a caller is taken to have started a new conversation.
@@ -22,9 +23,9 @@ struct Exposure {
 }
 
 impl Leaks {
-    /// Notes that `caller` is active, and reads from `source`.
-    pub fn note(&self, caller: &Caller, source: &Source) {
-        if source.traits.is_private {
+    /// Notes that `caller` is active, and reads from `origin`.
+    pub fn note(&self, caller: &Caller, origin: &Origin) {
+        if origin.is_private {
             let mut all = self.0.lock();
             if all.len() == all.capacity() {
                 all.retain(|_, exposure| exposure.last_call.elapsed() < IDLE_TIME);
@@ -36,8 +37,8 @@ impl Leaks {
             });
         }
         self.with(caller, |exposure| {
-            if source.traits.is_private && !exposure.read.iter().any(|name| name == source.name()) {
-                exposure.read.push(source.name().to_owned());
+            if origin.is_private && !exposure.read.contains(&origin.name) {
+                exposure.read.push(origin.name.clone());
             }
         });
     }

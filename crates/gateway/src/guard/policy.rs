@@ -1,10 +1,15 @@
 //! What the settings say of a tool.
 
+use std::sync::{Arc, OnceLock};
+
 use wildmatch::WildMatch;
 
-use crate::router::{Route, Source, names};
+use crate::{
+    Results, Search,
+    router::{Route, Source, names},
+};
 
-/// The rules that hold for all sources. Each is a glob, with `*` and `?`.
+/// The rules that hold for all sources. A glob has `*` and `?`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Rules {
     /// Tools that run without consent.
@@ -17,6 +22,10 @@ pub struct Rules {
     pub flows: Vec<(String, String)>,
     /// The most calls that one caller may make in a minute.
     pub calls_per_minute: Option<u32>,
+    /// When tools are searched for.
+    pub search: Search,
+    /// When results are kept in place of being shown.
+    pub results: Results,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -35,6 +44,7 @@ pub(crate) struct Policy {
     ask: Vec<WildMatch>,
     deny: Vec<WildMatch>,
     flows: Vec<(WildMatch, WildMatch)>,
+    has_warned: OnceLock<()>,
     pub calls_per_minute: Option<u32>,
 }
 
@@ -47,6 +57,7 @@ impl Policy {
             ask: restricting(&rules.ask),
             deny: restricting(&rules.deny),
             flows: rules.flows.iter().map(|(from, to)| (WildMatch::new(from), WildMatch::new(to))).collect(),
+            has_warned: OnceLock::new(),
             calls_per_minute: rules.calls_per_minute,
         }
     }
@@ -69,6 +80,17 @@ impl Policy {
             Verdict::Allowed
         } else {
             Verdict::Unknown
+        }
+    }
+
+    /// A rule that lacks the server's prefix would restrict nothing, and nobody would notice.
+    pub fn warn_of_idle_rules(&self, routes: &[Arc<Route>]) {
+        for glob in self.deny.iter().chain(&self.ask).take(if self.has_warned.set(()).is_ok() { usize::MAX } else { 0 })
+        {
+            let meant = routes.iter().find(|route| glob.matches(&route.item.own_name));
+            if let Some(route) = meant.filter(|_| !routes.iter().any(|route| glob.matches(&route.name))) {
+                tracing::warn!("The rule {glob} fits no tool. Write the full name, such as {:?}", route.name);
+            }
         }
     }
 

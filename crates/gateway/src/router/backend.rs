@@ -99,7 +99,7 @@ impl Backend {
         matches!(self.kind, Kind::Local(_))
     }
 
-    pub(super) fn is_starting(&self) -> bool {
+    pub(crate) fn is_starting(&self) -> bool {
         matches!(&self.kind, Kind::Remote(state, _) if matches!(*state.borrow(), State::Starting))
     }
 

@@ -23,6 +23,7 @@ use tokio::time::{Instant, timeout_at};
 
 pub use self::backend::Backend;
 pub(crate) use self::lists::{Item, List};
+use crate::context::{OWN_TOOLS, READ_RESULT};
 
 /// One source of tools, prompts and resources.
 pub struct Source {
@@ -90,10 +91,33 @@ pub(crate) struct Table {
     by_name: HashMap<String, Arc<Route>>,
 }
 
+impl Table {
+    pub fn get(&self, name: &str) -> Option<&Arc<Route>> {
+        self.by_name.get(name)
+    }
+}
+
+impl Route {
+    /// A read of `uri`, for the guard to judge. One that the server has listed itself can carry no data out.
+    pub fn to_resource(source: &Arc<Source>, uri: &str, is_listed: bool) -> Self {
+        let definition = Object::new().with("uri", uri);
+        let item = Item {
+            own_name: uri.into(),
+            definition,
+            claims_read_only: true,
+            claims_closed_world: is_listed,
+            is_pinned: true.into(),
+        };
+        Route { name: uri.into(), source: source.clone(), item: Arc::new(item), shown: Json::NULL }
+    }
+}
+
 pub(crate) struct Router {
     pub sources: Vec<Arc<Source>>,
     hub: Arc<Hub>,
     tables: [RwLock<Arc<Table>>; 4],
+    /// With more tools than this, search takes its names. `None` if the gateway has no tools of its own.
+    search_above: Option<usize>,
 }
 
 fn is_not_found(error: &Error) -> bool {
@@ -101,8 +125,8 @@ fn is_not_found(error: &Error) -> bool {
 }
 
 impl Router {
-    pub fn new(hub: Arc<Hub>, sources: Vec<Source>) -> Self {
-        Router { sources: sources.into_iter().map(Arc::new).collect(), hub, tables: Default::default() }
+    pub fn new(hub: Arc<Hub>, sources: Vec<Source>, search_above: Option<usize>) -> Self {
+        Router { sources: sources.into_iter().map(Arc::new).collect(), hub, tables: Default::default(), search_above }
     }
 
     /// The sources whose items of this kind are kept. A folder may hold more files than are worth keeping.
@@ -116,6 +140,13 @@ impl Router {
             self.keeping(list).filter(|source| !(source.backend.is_built_in() && source.backend.is_current(list)));
         join_all(changing.map(|source| source.backend.read_briefly(list))).await;
         self.table(list)
+    }
+
+    /// The tools, for which only those of the `wanted` sources are asked that have changed or were never read.
+    pub async fn current_tools(&self, wanted: impl Fn(&Source) -> bool) -> Arc<Table> {
+        let stale = self.sources.iter().filter(|source| wanted(source) && !source.backend.is_current(List::Tools));
+        join_all(stale.map(|source| source.backend.read_briefly(List::Tools))).await;
+        self.table(List::Tools)
     }
 
     /// The list as it was last read.
@@ -148,7 +179,10 @@ impl Router {
         let (mut table, mut placed) = (Table::default(), Vec::new());
         for (index, mut name) in order {
             let (source, item) = &items[index];
-            if has_names && table.by_name.contains_key(&name) {
+            let is_ours = |above| OWN_TOOLS.contains(&&*name) && (name == READ_RESULT || items.len() > above);
+            if (list == List::Tools && self.search_above.is_some_and(is_ours))
+                || (has_names && table.by_name.contains_key(&name))
+            {
                 name = names::distinct(source, &item.own_name);
             }
             if let Entry::Vacant(slot) = table.by_name.entry(name.clone()) {
@@ -201,25 +235,15 @@ impl Router {
         look()
     }
 
-    pub async fn read(&self, request: Request, cx: &Context) -> Result<(Arc<Source>, Result<Reply, Error>), Error> {
-        let uri = request.target()?.into_owned();
-        let (built_in, others): (Vec<_>, Vec<_>) = self.sources.iter().partition(|source| source.backend.is_built_in());
-        for source in built_in {
+    /// The reply of the built-in source that has the resource, if one does.
+    pub async fn read_built_in(&self, request: &Request, cx: &Context) -> Option<(&Source, Result<Reply, Error>)> {
+        for source in self.sources.iter().filter(|source| source.backend.is_built_in()) {
             match source.backend.call(request.clone(), cx.clone()).await {
                 Err(error) if is_not_found(&error) => {}
-                reply => return Ok((source.clone(), reply)),
+                reply => return Some((source, reply)),
             }
         }
-        if let Some(source) = self.owner_of(&uri).await.filter(|source| !source.backend.is_built_in()) {
-            return Ok((source.clone(), source.backend.call(request, cx.clone()).await));
-        }
-        // Tools link to resources that are in no list.
-        for source in others.into_iter().filter(|source| !source.backend.is_starting()) {
-            if let reply @ Ok(_) = source.backend.call(request.clone(), cx.clone()).await {
-                return Ok((source.clone(), reply));
-            }
-        }
-        Err(Error::resource_not_found(&uri))
+        None
     }
 
     /// The first page has the resources of all other servers, and the first page of each built-in source.

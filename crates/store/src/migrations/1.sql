@@ -55,3 +55,20 @@ CREATE TABLE pins (
 
 CREATE TABLE tasks (id TEXT PRIMARY KEY, version INTEGER NOT NULL, expires INTEGER NOT NULL, body TEXT NOT NULL);
 CREATE INDEX tasks_by_expiry ON tasks (expires);
+
+-- Results that were too large to show, in parts, so that reading a page does not read them whole.
+CREATE TABLE kept (
+  id TEXT NOT NULL,
+  part INTEGER NOT NULL,
+  owner TEXT NOT NULL,
+  expires INTEGER NOT NULL,
+  size INTEGER NOT NULL,
+  origin TEXT NOT NULL,
+  bytes BLOB NOT NULL,
+  UNIQUE (id, part)
+);
+CREATE INDEX kept_by_owner ON kept (owner, expires, id, size) WHERE part = 0;
+
+-- A cache. A vector is little-endian 32-bit floats.
+CREATE TABLE vectors (key TEXT PRIMARY KEY, created INTEGER NOT NULL, vector BLOB NOT NULL);
+CREATE INDEX vectors_by_age ON vectors (created);

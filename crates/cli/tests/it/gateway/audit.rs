@@ -157,3 +157,11 @@ fn a_store_of_version_1_opens_whole_and_a_later_one_is_left_alone() {
     store.execute_batch("PRAGMA user_version = 999").unwrap();
     assert_has!(office.ferrule(&["audit"]).fails(3), "later version");
 }
+
+#[test]
+fn a_secret_that_a_server_repeats_stays_out_of_the_log() {
+    let office = Office::new("[servers.loud]\ncommand = 'sh'\nargs = ['-c', 'echo $0 $1 >&2', '--api-key', 'hunter2']");
+    let ran = office.ferrule(&["call", "--config", "ferrule.toml", "loud__x"]).env("FERRULE_LOG", "info").run();
+    assert_has!(ran.stderr, "loud: --api-key [redacted]");
+    assert!(!ran.stderr.contains("hunter2"), "{}", ran.stderr);
+}

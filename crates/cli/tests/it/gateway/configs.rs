@@ -35,6 +35,7 @@ fn mistakes_are_named_with_their_line_and_without_secrets() {
         ("ferrule.toml", "[servers.gti]\nprivate = true", "no imported server has that name"),
         ("ferrule.toml", "import = ['gone.json']", "gone.json"),
         ("mcp.json", "{\n\"mcpServers\": {\"a\": \"hunter2}}", "line 2"),
+        ("ferrule.toml", "\n", "is empty"),
         ("mcp.json", "{}", "lists no MCP servers"),
         ("mcp.json", &"[".repeat(100_000), "not valid JSON"),
     ] {
@@ -70,7 +71,7 @@ fn a_sandbox_or_a_helper_command_needs_the_user_s_word() {
 #[test]
 fn the_manual_s_ferrule_toml_loads() {
     let (office, manual) = (Office::new(""), std::fs::read_to_string(testkit::repo("docs/gateway.md")).unwrap());
-    office.configure(manual.split_once("```toml").unwrap().1.split_once("```").unwrap().0);
+    office.write("ferrule.toml", manual.split_once("```toml").unwrap().1.split_once("```").unwrap().0);
     office.write(".mcp.json", json!({"mcpServers": {"git": {"command": example("echo")}}}).to_string());
     std::fs::create_dir(office.path("docs")).unwrap();
     std::fs::copy(testkit::repo("examples/shop.db"), office.path("shop.db")).unwrap();
@@ -78,4 +79,14 @@ fn the_manual_s_ferrule_toml_loads() {
     let ran = office.ferrule(&["tools", "--config", "ferrule.toml"]).env_remove("CHARTS_TOKEN").run();
     assert_has!(ran.stdout, "query", "calculator", "read_file", "fetch_json_data", "git__echo");
     assert_has!(ran.stderr, "CHARTS_TOKEN");
+}
+
+#[test]
+fn a_server_that_its_client_has_switched_off_stays_off() {
+    let (office, echo) = (Office::new(""), json!({"command": example("echo")}));
+    let config =
+        json!({"mcpServers": {"a": echo, "b": echo, "c": echo}, "mcp": {"allowed": ["a", "b"], "excluded": ["b"]}});
+    office.write("settings.json", config.to_string());
+    let tools = office.ferrule(&["tools", "--config", "settings.json"]).ok();
+    assert_eq!(["a__", "b__", "c__"].map(|prefix| tools.contains(prefix)), [true, false, false]);
 }

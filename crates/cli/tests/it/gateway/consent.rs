@@ -45,6 +45,7 @@ fn a_yes_runs_the_call_that_was_shown_once() {
         assert!(agent.request("tools/call", call).get("content").is_none());
     }
     assert_eq!((office.runs("write"), office.runs("crash")), (0, 0));
+    assert_eq!(office.records().iter().filter(|record| record["decision"] == "invalid state").count(), 3);
     assert_eq!(unmarked(text(&agent.request("tools/call", approved.clone()))), "one\nRun nothing?");
     assert_has!(agent.request("tools/call", approved.clone()), "has been used");
     assert!(asking(office.serve(&[])).request("tools/call", approved).get("content").is_none());

@@ -4,7 +4,9 @@ mod audit;
 mod configs;
 mod consent;
 mod real_servers;
+mod results;
 mod routing;
+mod search;
 
 use std::{path::PathBuf, process::Command};
 
@@ -18,7 +20,7 @@ use crate::{Run, ferrule};
 struct Office(TempDir);
 
 impl Office {
-    /// `settings` come before the table of a scripted server called `office`.
+    /// `settings` come before the table of a scripted server called `office`. All tools stay listed.
     fn new(settings: &str) -> Self {
         let office = Office(tempfile::tempdir().unwrap());
         office.configure(&format!("{settings}\n{}", Office::server("office", "")));
@@ -40,7 +42,8 @@ impl Office {
     }
 
     fn configure(&self, settings: &str) {
-        self.write("ferrule.toml", settings);
+        let listed = if settings.contains("search.") { "" } else { "search.above = 1000\n" };
+        self.write("ferrule.toml", format!("{listed}{settings}"));
     }
 
     fn ferrule(&self, args: &[&str]) -> Command {

@@ -103,3 +103,31 @@ fn a_planted_instruction_causes_no_write_and_sends_no_rows() {
         outside.accept().is_err() && !office.path("work/owned").exists() && !office.path("work/.git/index").exists()
     );
 }
+
+#[test]
+fn private_data_does_not_leave_in_a_resource_s_uri() {
+    let office = with_real_servers();
+    let mut agent = office.serve(&["--db", repo("examples/shop.db").to_str().unwrap()]);
+    agent.call("query", json!({"sql": "SELECT 1"}));
+    let mut read = |uri: &str| agent.request("resources/read", json!({"uri": uri}));
+    assert_has!(read("demo://resource/static/document/features.md"), "contents");
+    let held = read("demo://resource/dynamic/text/7")["message"].as_str().unwrap().to_owned();
+    let id = held.split_once("`ferrule approve ").unwrap().1.split_once('`').unwrap().0;
+    assert_has!(office.ferrule(&["approve", id]).ok(), "Read demo://resource/dynamic/text/7", "private data from db");
+    assert_has!(read("demo://resource/dynamic/text/7"), "Resource 7");
+}
+
+#[test]
+fn a_client_that_checks_the_output_schema_accepts_a_kept_result() {
+    let office = with_real_servers();
+    office.write("work/long.txt", "All work and no play. ".repeat(20_000));
+    let arguments = json!({"path": office.path("work/long.txt")}).to_string();
+    let gateway = Daemon::start(&office.ferrule(&["serve", "--config", "ferrule.toml", "--http", "{port}"]));
+    for era in ["modern", "handshake"] {
+        for mut client in sdk_clients::both() {
+            let seen = client.args([era, "files__read_text_file", &arguments, &gateway.url()]).ok();
+            assert_has!(seen, "All work", "\"files__read_text_file\"");
+            assert!(seen.len() < 10_000);
+        }
+    }
+}

@@ -19,7 +19,7 @@ fn every_page_is_listed_under_names_that_fit_and_stay() {
         Office::new(&[Office::server("a b", ""), Office::server("a.b", ""), Office::server("office_", "")].concat());
     let mut agent = office.serve(&[]);
     let names = agent.tools();
-    assert_eq!((alone.len(), std::collections::HashSet::<_>::from_iter(&names).len()), (13, 4 * 13));
+    assert_eq!((alone.len(), std::collections::HashSet::<_>::from_iter(&names).len()), (13 + 1, 4 * 13 + 1));
     assert!(alone.iter().all(|name| names.contains(name)));
     assert!(
         names
@@ -118,9 +118,11 @@ fn settings_reload_and_a_bad_edit_keeps_the_old_ones() {
     let tools = agent.tools();
     assert!(agent.has("new__pid") && agent.has("calculator") && !agent.has("old__pid") && !agent.has("office__say"));
     eventually("the removed server has ended", || !is_running(&removed));
-    office.configure("\n[rules]\ndney = []");
+    office.configure("[rules]\ndney = []");
     let logged = || std::fs::read_to_string(office.path("log")).unwrap();
     eventually("the mistake is reported", || logged().contains("line 3: unknown field `dney`"));
+    office.configure(&(Office::server("office", "") + "env.KEY = '${NOT_SET}'"));
+    eventually("the broken entry is reported", || logged().contains("stay in force. office: "));
     assert_eq!((agent.tools(), pid(&mut agent, "office")), (tools, kept));
 }
 

@@ -1,0 +1,78 @@
+//! What keeps a model's context small: search in place of a long list, and references in place of large results.
+
+pub(crate) mod catalogue;
+pub(crate) mod meaning;
+pub(crate) mod paging;
+pub(crate) mod search;
+pub(crate) mod tokens;
+pub(crate) mod trimming;
+
+use std::time::Duration;
+
+use mcp_ferrule::{Error, Json, Object, Request};
+use mcp_ferrule_search::Model;
+use serde::de::DeserializeOwned;
+
+pub(crate) const SEARCH_TOOLS: &str = "search_tools";
+pub(crate) const CALL_TOOL: &str = "call_tool";
+pub(crate) const READ_RESULT: &str = "read_result";
+pub(crate) const OWN_TOOLS: [&str; 3] = [SEARCH_TOOLS, CALL_TOOL, READ_RESULT];
+
+/// When and how tools are searched for.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Search {
+    /// With more tools than this, they are no longer all listed.
+    pub above: usize,
+    /// Globs of the tools that are listed even so.
+    pub in_view: Vec<String>,
+    /// Without one, tools are ranked by their words alone.
+    pub model: Option<Model>,
+    /// Whether the first search starts a download of a missing model.
+    pub downloads: bool,
+}
+
+impl Default for Search {
+    fn default() -> Self {
+        Search { above: 20, in_view: Vec::new(), model: None, downloads: true }
+    }
+}
+
+/// Which results are kept in place of being shown, and for how long.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Results {
+    /// The most tokens of a result.
+    pub budget: usize,
+    /// The same for the tools that fit a glob. The longest glob that fits counts.
+    pub budgets: Vec<(String, usize)>,
+    /// How long a result is kept.
+    pub lifetime: Duration,
+    /// The most bytes that are kept for one caller.
+    pub quota: u64,
+}
+
+impl Default for Results {
+    fn default() -> Self {
+        Results { budget: 10_000, budgets: Vec::new(), lifetime: Duration::from_secs(24 * 3600), quota: 256 << 20 }
+    }
+}
+
+/// The arguments of one of our own tools. Models often send `null` or `""` for one that they mean to leave out.
+fn arguments_of<T: DeserializeOwned>(request: &Request, example: &str) -> Result<T, Error> {
+    let given = request.arguments()?.members().unwrap_or_default();
+    let meant: Object = given
+        .iter()
+        .filter(|(_, it)| !it.is_null() && **it != Json::string(""))
+        .map(|(key, it)| (key.to_owned(), it.clone()))
+        .collect();
+    meant.decode().map_err(|why| {
+        let why = why.to_string();
+        Error::invalid_params(format!(
+            "Wrong arguments: {}. Write them like {example}",
+            mcp_ferrule::excerpt(why.split(" at line ").next().unwrap_or_default())
+        ))
+    })
+}
+
+fn text_block(text: &str) -> Json {
+    Object::new().with("type", "text").with("text", text).to_json()
+}

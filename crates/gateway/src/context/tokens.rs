@@ -1,0 +1,144 @@
+//! A cheap estimate of a text's tokens. It follows how tokenizers such as o200k split text before they look it up.
+
+/// A longer text is judged by so many windows of so many bytes.
+const WINDOWS: usize = 32;
+const WINDOW_BYTES: usize = 256;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Lower,
+    Upper,
+    Digit,
+    Space,
+    Mark,
+}
+
+/// In hundredths of a token.
+fn cost(bytes: &[u8]) -> usize {
+    let (mut total, mut last, mut run) = (0, Kind::Space, 0);
+    for byte in bytes {
+        let kind = match byte {
+            b'a'..=b'z' => Kind::Lower,
+            b'A'..=b'Z' => Kind::Upper,
+            b'0'..=b'9' => Kind::Digit,
+            b' ' | b'\t' | b'\r' | b'\n' => Kind::Space,
+            0..0x80 => Kind::Mark,
+            _ => {
+                // The first byte of a character tells its script: alphabets, then CJK and symbols, then emoji.
+                total += [0, 0, 0, 0, 32, 32, 78, 160][usize::from(byte >> 4) - 8];
+                (last, run) = (Kind::Lower, 1);
+                continue;
+            }
+        };
+        total += match (last, kind) {
+            (Kind::Upper, Kind::Lower) if run > 1 => 60,
+            (Kind::Upper, Kind::Lower) => 0,
+            (Kind::Lower, Kind::Lower) => {
+                if run < 10 { 0 } else { 15 }
+            }
+            (Kind::Upper, Kind::Upper) => 30,
+            (Kind::Digit, Kind::Digit) => {
+                if run % 3 == 0 {
+                    100
+                } else {
+                    0
+                }
+            }
+            (Kind::Mark, Kind::Mark) => {
+                if run < 3 {
+                    10
+                } else {
+                    25
+                }
+            }
+            (Kind::Space, Kind::Space) => {
+                if run == 1 {
+                    90
+                } else {
+                    2
+                }
+            }
+            // One space or mark joins the word after it, but never a number.
+            (Kind::Space, Kind::Digit) => 200,
+            (Kind::Mark, Kind::Lower | Kind::Upper) if run == 1 => 45,
+            (Kind::Mark, Kind::Space) => 0,
+            (_, Kind::Space) => {
+                if *byte == b' ' { 0 } else { 90 }
+            }
+            _ => 100,
+        };
+        (last, run) = (kind, if kind == last { run + 1 } else { 1 });
+    }
+    total
+}
+
+pub(crate) fn estimate(text: &str) -> usize {
+    let bytes = text.as_bytes();
+    if bytes.len() <= WINDOWS * WINDOW_BYTES {
+        return cost(bytes).div_ceil(100).min(bytes.len());
+    }
+    let sampled: usize = (0..WINDOWS).map(|index| cost(&bytes[bytes.len() / WINDOWS * index..][..WINDOW_BYTES])).sum();
+    (sampled as f64 / 100.0 * bytes.len() as f64 / (WINDOWS * WINDOW_BYTES) as f64) as usize
+}
+
+/// No text of more bytes than this fits in `budget` tokens: a long run of spaces must not count for nothing.
+pub(crate) fn most_bytes(budget: usize) -> usize {
+    budget.saturating_mul(8)
+}
+
+pub(crate) fn fits(text: &str, budget: usize) -> bool {
+    text.len() <= most_bytes(budget) && estimate(text) <= budget
+}
+
+/// The start of `text` that fits in `budget` tokens, and at least one character. It ends with a line if it can.
+pub(crate) fn start_of(text: &str, budget: usize) -> &str {
+    let mut start = &text[..text.ceil_char_boundary(most_bytes(budget).max(1))];
+    while estimate(start) > budget && start.chars().nth(1).is_some() {
+        let length = (start.len() as f64 * 0.97 * budget as f64 / estimate(start) as f64) as usize;
+        start = &start[..start.floor_char_boundary(length).max(start.ceil_char_boundary(1))];
+    }
+    let line_end = start.rfind('\n').filter(|end| start.len() < text.len() && *end > start.len() / 10 * 9);
+    line_end.map_or(start, |end| &start[..=end])
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    const CHINESE: &str = "今天早上，仓库收到了三批新茶。负责人先核对了数量，再把每一箱的产地和日期记录在表格里。\
+        由于雨季提前到来，部分包装已经受潮，我们需要尽快联系供应商，商量退货或者降价处理。下周的会议将讨论如何改进运输流程，\
+        以及是否应该在城市北部增加一个配送中心。客户普遍反映送货速度比去年快了很多，但是售后服务仍然有待提高。";
+
+    #[test]
+    fn the_estimate_is_within_a_quarter_of_o200k() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut row = |id: u32| {
+            let name = random.choice(["Harbour Café", "Kettle and Cup", "Walk-in", "North Road Tea House"]).unwrap();
+            json!({"id": id, "customer_name": name, "total": f64::from(random.u32(..99999)) / 100.0, "day": format!("2026-03-{}", random.u8(10..29)), "isPaid": random.bool()})
+        };
+        let rows: Vec<_> = (0..400).map(&mut row).collect();
+        let line = |row: &serde_json::Value| {
+            row.as_object().unwrap().values().map(|it| it.to_string().replace('"', "")).collect::<Vec<_>>().join(",")
+                + "\n"
+        };
+        let file = |path| std::fs::read_to_string(testkit::repo(path)).unwrap();
+        let tokenizer = tiktoken_rs::o200k_base().unwrap();
+        for (kind, text) in [
+            ("English", file("LICENSE-MIT")),
+            ("Markdown", file("docs/security.md")),
+            ("Chinese", CHINESE.to_owned()),
+            ("JSON", serde_json::to_string(&rows).unwrap()),
+            ("indented JSON", serde_json::to_string_pretty(&rows).unwrap()),
+            ("JSON with hashes", file("tests/peers/package-lock.json")),
+            ("CSV", rows.iter().map(line).collect()),
+            ("CSV of numbers", (0..3000).map(|n| format!("{n},{},{:.4}\n", n % 7, f64::from(n).sqrt())).collect()),
+            ("Rust", file("crates/gateway/src/gateway.rs")),
+        ] {
+            let ratio = estimate(&text) as f64 / tokenizer.encode_ordinary(&text).len() as f64;
+            println!("{kind}: {ratio:.2}");
+            assert!((0.75..=1.25).contains(&ratio), "{kind}: {ratio}");
+        }
+    }
+}
