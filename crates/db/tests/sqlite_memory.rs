@@ -20,7 +20,7 @@ async fn a_query_that_takes_too_much_memory_is_stopped_and_gives_it_back() {
     let large = "printf('%.*c', 100000000, 'x')";
     assert_has!(query(&format!("SELECT {}", [large; 6].join(", "))).await, "384 MiB of memory");
     // This one would fit under the limit of the process, but in the part that is left to other connections.
-    let hoards: Vec<_> = (0..21).map(|n| format!("max(CAST(zeroblob(10000000 + {n} + i) AS text)) IS NULL")).collect();
+    let hoards: Vec<_> = (0..43).map(|n| format!("max(CAST(zeroblob(10000000 + {n} + i) AS text)) IS NULL")).collect();
     let rows = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 20)";
     assert_has!(query(&format!("{rows} SELECT {} FROM n", hoards.join(", "))).await, "384 MiB of memory");
 
