@@ -36,7 +36,7 @@ async fn a_description_has_exact_defaults_generated_columns_and_checks() {
     let server = SqlServer::start(Engine::Mysql);
     server.sql(
         "CREATE TABLE calls (a int DEFAULT 3, b varchar(9) DEFAULT '', c varchar(9) DEFAULT 'NULL', d enum('a  b'),
-                             e int AS (a * 2) STORED, f int, CHECK (f > 0))",
+                             e int AS (a * 2) STORED, f int, CHECK (f > 0), CHECK (b <> 'it''s'))",
     );
     let tools = Tools::open(&server.url(), |_| {}).await;
     assert_has!(
@@ -49,7 +49,8 @@ async fn a_description_has_exact_defaults_generated_columns_and_checks() {
         "`a` * 2",
         "f int\n",
         "constraint: CHECK (",
-        "`f` > 0"
+        "`f` > 0",
+        r"'it\'s')"
     );
     assert_has!(tools.call("list_tables", json!({"schema": "nope"})).await.unwrap(), "schema nope does not exist");
 }

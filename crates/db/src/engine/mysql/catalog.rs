@@ -28,6 +28,12 @@ fn about(tables: &[&TableName], select: &str, order: &str) -> String {
     format!("{} {order}", selects.collect::<Vec<_>>().join(" UNION ALL "))
 }
 
+/// MySQL's catalog escapes the quotes and backslashes of an expression once more than SQL does.
+fn unescaped(column: &str) -> String {
+    let (quote, two_backslashes, backslash) = (literal(r"\'"), literal(r"\\"), literal(r"\"));
+    format!("REPLACE(REPLACE({column}, {quote}, ''''), {two_backslashes}, {backslash})")
+}
+
 pub(super) fn sql(part: Catalog) -> String {
     match part {
         Catalog::Tables(Some(schema)) => format!("{TABLES} table_schema = {}", literal(schema)),
@@ -35,9 +41,11 @@ pub(super) fn sql(part: Catalog) -> String {
             "{TABLES} table_schema = DATABASE() UNION ALL
              {TABLES} DATABASE() IS NULL AND table_schema NOT IN ('mysql', 'sys', 'information_schema', 'performance_schema')"
         ),
-        Catalog::Columns(tables) => about(tables, COLUMNS, "ORDER BY 1, 7"),
+        Catalog::Columns(tables) => {
+let select = COLUMNS.replace(":generation", &unescaped("generation_expression")).replace(":default", &unescaped("column_default"));
+about(tables, &select, "ORDER BY 1, 7") }
         Catalog::Keys(tables) => about(tables, KEYS, "ORDER BY 1, 2, 7"),
-        Catalog::Details(table) => about(&[table], DETAILS, ""),
+        Catalog::Details(table) => about(&[table], &DETAILS.replace(":check", &unescaped("check_clause")), ""),
         Catalog::Account => ACCOUNT.to_owned(),
     }
 }
@@ -68,10 +76,11 @@ const COLUMNS: &str = "
                 THEN CONCAT(data_type, IF(column_type LIKE '%unsigned%', ' unsigned', '')) ELSE column_type END,
            is_nullable = 'NO',
            CASE WHEN extra LIKE '%auto_increment%' THEN 'default auto_increment'
-                WHEN generation_expression <> '' THEN CONCAT('generated as (', generation_expression, ')')
+                WHEN generation_expression <> ''
+                THEN CONCAT('generated as (', IF(VERSION() LIKE '%MariaDB%', generation_expression, :generation), ')')
                 WHEN VERSION() LIKE '%MariaDB%' THEN CONCAT('default ', NULLIF(column_default, 'NULL'))
-                WHEN extra LIKE '%DEFAULT_GENERATED%' OR numeric_precision IS NOT NULL OR data_type LIKE '%binary' AND column_default <> ''
-                THEN CONCAT('default ', column_default)
+                WHEN extra LIKE '%DEFAULT_GENERATED%' THEN CONCAT('default ', :default)
+                WHEN numeric_precision IS NOT NULL OR data_type LIKE '%binary' AND column_default <> '' THEN CONCAT('default ', column_default)
                 ELSE CONCAT('default ''', REPLACE(column_default, '''', ''''''), '''') END,
            column_comment, ordinal_position
     FROM information_schema.columns WHERE :these";
@@ -90,7 +99,7 @@ const DETAILS: &str = "
     SELECT 0, 'constraint', CONCAT('CHECK (', check_clause, ')') FROM information_schema.check_constraints
     WHERE constraint_schema = :schema AND table_name IN (:names) */
     /*!80016 UNION ALL
-    SELECT 0, 'constraint', CONCAT('CHECK (', check_clause, ')', IF(enforced = 'YES', '', ' NOT ENFORCED'))
+    SELECT 0, 'constraint', CONCAT('CHECK (', :check, ')', IF(enforced = 'YES', '', ' NOT ENFORCED'))
     FROM information_schema.table_constraints JOIN information_schema.check_constraints USING (constraint_schema, constraint_name)
     WHERE :these AND constraint_type = 'CHECK' */
     UNION ALL
