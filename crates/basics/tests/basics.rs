@@ -18,6 +18,7 @@ async fn call(client: &Client, tool: &str, arguments: Value) -> Result<String, S
 #[tokio::test]
 async fn the_calculator_is_exact() {
     let client = connect(mcp_ferrule_basics::mount).await;
+    let mut wrong = Vec::new();
     for (expression, result) in [
         ("sin(pi/2)", "1"),
         ("0.1 + 0.2", "0.3"),
@@ -29,13 +30,45 @@ async fn the_calculator_is_exact() {
         ("1/3", "approx. 0.3333333333"),
         ("1e-15/3", "approx. 0.0000000000000003333333333"),
         ("(2 + 3) × sqrt(16)", "20"),
+        ("sin(1)^2+cos(1)^2", "approx. 1"),
+        ("ln(10)^2", "approx. 5.3018981105"),
+        ("floor(2.5)^2", "4"),
+        ("sqrt(4)!", "2"),
+        ("2.5(4)", "10"),
+        ("floor(10^20/3)", "33333333333333333333"),
+        ("floor(9007199254740993)", "9007199254740993"),
+        ("exp(50)", "approx. 5.18470552858707e21"),
+        ("exp(ln(2))", "approx. 2"),
+        ("2^pi", "approx. 8.8249778271"),
+        ("-7 mod 3", "2"),
+        ("7.5 mod -2", "-0.5"),
+        ("1 - 7 mod 3", "0"),
+        ("2^3^2", "512"),
+        ("2^-2", "0.25"),
+        ("1 - 2^2 - 3*2", "-9"),
+        ("(-8)^(1/3)", "-2"),
+        ("(-1)^(10^30)", "1"),
+        ("round(-2.5)", "-3"),
+        ("cos(60°) + sin(-pi)", "0.5"),
+        ("tan(1)", "approx. 1.5574077247"),
+        ("√9 + 3²", "12"),
+        ("2pi", "approx. 6.2831853072"),
+        ("log10(0.001)", "-3"),
+        ("log10(1000!)", "approx. 2567.6046442221"),
+        ("ln(1 + 1e-30)", "approx. 1e-30"),
+        ("floor(ln(8)/ln(2))", "approx. 3"),
+        ("1.0001^100000", "approx. 22015.45605"),
+        ("-10^20/3", "approx. -3.33333333333333e19"),
+        ("10^20 - 1/3", "approx. 1e20"),
+        ("sqrt(2) + 10^10 - 10^10", "approx. 1.4142"),
+        ("sqrt(2)^2 - 2", "approx. 0 (give or take 2e-15)"),
     ] {
-        assert_eq!(
-            call(&client, "calculator", json!({"expression": expression})).await.as_deref(),
-            Ok(result),
-            "{expression}"
-        );
+        let given = call(&client, "calculator", json!({"expression": expression})).await;
+        if given.as_deref() != Ok(result) {
+            wrong.push(format!("{expression} is {result}, not {given:?}"));
+        }
     }
+    assert!(wrong.is_empty(), "{wrong:#?}");
 }
 
 #[tokio::test]
@@ -55,7 +88,28 @@ async fn the_calculator_refuses_code_and_endless_work() {
     ] {
         assert!(call(&client, "calculator", json!({"expression": expression})).await.is_err(), "{expression}");
     }
-    client.call("calculator", json!({"expression": deep})).await.expect("the server survives");
+    for (expression, advice) in [
+        (deep.as_str(), "in parts"),
+        (&"√".repeat(2000), "in parts"),
+        ("1e99999999999999999999", "logarithms"),
+        ("1/2pi", "a/(b*c)"),
+        ("200 + 10%", "15/100"),
+        ("log(100)", "log10(x)"),
+        ("sin 1", "sin(2)"),
+        ("1 000", "an operator"),
+        ("(1 + 2", "or )"),
+        ("5!!", "double factorial"),
+        ("2.5!", "whole number"),
+        ("sqrt(-1)", "no real value"),
+        ("ln(0)", "above 0"),
+        ("0^-1", "by zero"),
+        ("tan(pi/2)", "by zero"),
+        ("1/(sqrt(2)^2 - 2)", "by zero"),
+        ("sin(10^22 + 1)", "too large"),
+        ("floor(exp(50))", "too large"),
+    ] {
+        assert_has!(call(&client, "calculator", json!({"expression": expression})).await.unwrap_err(), advice);
+    }
 }
 
 #[tokio::test]
