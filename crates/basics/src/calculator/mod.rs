@@ -20,7 +20,9 @@ pub fn calculator(
     expression: String,
 ) -> ToolResult<String> {
     if expression.trim().is_empty() || expression.chars().count() > MAX_EXPRESSION_CHARS {
-        return Err(format!("Give an expression of 1 to {MAX_EXPRESSION_CHARS} characters, such as 2 * (3 + 4).").into());
+        return Err(
+            format!("Give an expression of 1 to {MAX_EXPRESSION_CHARS} characters, such as 2 * (3 + 4).").into()
+        );
     }
     Ok(print::number(&parser::evaluate(&expression)?)?)
 }

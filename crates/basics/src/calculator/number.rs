@@ -18,7 +18,8 @@ const MAX_BITS: u64 = 33_220;
 const MAX_FACTORIAL: u32 = 3248;
 /// Past this error an angle or a rounding is a guess.
 const MAX_ERROR: f64 = 1e-3;
-const IMPRECISE: &str = "An approximate number is too large to round or to use as an angle; use a smaller or exact one.";
+const IMPRECISE: &str =
+    "An approximate number is too large to round or to use as an angle; use a smaller or exact one.";
 const BY_ZERO: &str = "That divides by zero, or by something too close to zero to tell.";
 
 #[derive(Clone)]
