@@ -20,6 +20,11 @@ def refuse(request, code, **data):
     send(id=request["id"], error={"code": code, "message": "no", "data": data})
 
 
+def ask(id):
+    form = {"message": "Sure?", "requestedSchema": {"type": "object", "properties": {}}}
+    send(id=id, method="elicitation/create", params=form)
+
+
 def probe(request):
     if MODE == "dies-of-probe":
         sys.exit(1)
@@ -54,6 +59,14 @@ def run_tool(params):
             time.sleep(0.2)
             send(method="notifications/progress", params={**params["_meta"], "progress": step})
         return "done"
+    if name == "log":
+        send(method="notifications/message", params={"level": "error", "data": "private"})
+        return "logged"
+    if name == "withdraw":
+        ask("brief")
+        time.sleep(0.3)
+        send(method="notifications/cancelled", params={"requestId": "brief"})
+        return "went on"
     if name == "breed":
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         children = [subprocess.Popen(["sleep", "600"], start_new_session=leaves) for leaves in (False, True)]
@@ -63,7 +76,7 @@ def run_tool(params):
 
 for line in sys.stdin:
     request = json.loads(line)
-    method, params = request["method"], request.get("params", {})
+    method, params = request.get("method"), request.get("params", {})
     if method == "server/discover":
         probe(request)
     elif method == "initialize" and MODE == "slow-modern":
@@ -78,6 +91,10 @@ for line in sys.stdin:
         send(id=request["id"], result={"tools": [{"name": name, "inputSchema": {}}], "nextCursor": cursor})
     elif method == "prompts/list":
         send(id=request["id"], result={"prompts": [], "nextCursor": "again"})
+    elif method == "tools/call" and params["name"] == "ask":
+        ask(request["id"])
+    elif method is None and "result" in request:
+        send(id=request["id"], result={"content": [{"type": "text", "text": request["result"]["action"]}]})
     elif method == "tools/call" and (text := run_tool(params)) is not None:
         send(id=request["id"], result={"content": [{"type": "text", "text": text}]})
 

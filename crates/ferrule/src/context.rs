@@ -3,20 +3,21 @@
 use std::{
     pin::Pin,
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{AtomicBool, AtomicU64, Ordering},
     },
 };
 
 use futures_util::future::Either;
 use mcp_ferrule_wire::Id;
-use tokio::time::Instant;
+use parking_lot::Mutex;
+use tokio::{sync::Notify, time::Instant};
 
 use crate::{
     Error, ErrorKind, Json, Method, Object, Request, meta,
     model::{Capabilities, Implementation, LogLevel, LogMessage, Progress},
     server::Run,
-    util::Latch,
+    util::{Latch, wait_until},
 };
 
 /// Who a call is made for: someone who was authenticated, or else the local user.
@@ -125,6 +126,15 @@ struct Shared {
     info: CallInfo,
     cancelled: Latch,
     finished: AtomicBool,
+    /// Boxed, as few calls have questions.
+    withdrawn: OnceLock<Box<Withdrawn>>,
+}
+
+/// The keys of the questions that need no answer any more.
+#[derive(Default)]
+struct Withdrawn {
+    keys: Mutex<Vec<String>>,
+    grown: Notify,
 }
 
 /// Who is calling, what their client can do, the deadline, cancellation, and the way back to them.
@@ -145,7 +155,8 @@ impl Default for Context {
 impl Context {
     /// The context of a new call.
     pub fn new(info: CallInfo) -> Self {
-        let shared = Shared { info, cancelled: Latch::default(), finished: AtomicBool::new(false) };
+        let shared =
+            Shared { info, cancelled: Latch::default(), finished: AtomicBool::new(false), withdrawn: OnceLock::new() };
         Context { shared: Arc::new(shared), deadline: None, run: None }
     }
 
@@ -208,6 +219,21 @@ impl Context {
 
     pub(crate) fn cancel(&self) {
         self.shared.cancelled.set();
+    }
+
+    /// Tells whoever is putting the question `key` to the client to stop.
+    pub(crate) fn withdraw(&self, key: String) {
+        let withdrawn = self.shared.withdrawn.get_or_init(Box::default);
+        let mut keys = withdrawn.keys.lock();
+        if !keys.contains(&key) {
+            keys.push(key);
+            withdrawn.grown.notify_waiters();
+        }
+    }
+
+    pub(crate) async fn withdrawal_of(&self, key: &str) {
+        let Withdrawn { keys, grown } = &**self.shared.withdrawn.get_or_init(Box::default);
+        wait_until(grown, || keys.lock().iter().any(|other| other == key).then_some(())).await;
     }
 
     /// Runs the whole call: afterwards it can notify no more, and dropping the future cancels it.

@@ -52,11 +52,8 @@ impl Answers {
     }
 
     /// Puts all of `questions` to `answer` at once, and attaches what comes back to `request`.
-    pub(crate) async fn collect<F>(
-        questions: Vec<(String, Request)>,
-        answer: impl Fn(Request) -> F,
-        request: &mut Request,
-    ) where
+    pub(crate) async fn collect<Q, F>(questions: Vec<(String, Q)>, answer: impl Fn(Q) -> F, request: &mut Request)
+    where
         F: Future<Output = Result<Object, Error>>,
     {
         let (keys, questions): (Vec<_>, Vec<_>) = questions.into_iter().unzip();
@@ -96,7 +93,18 @@ where
         if let Some(state) = questions.state {
             request.params.set("requestState", state.as_str());
         }
-        Box::pin(Answers::collect(questions.requests, &answer, &mut request)).await;
+        let keyed = questions.requests.into_iter().map(|(key, question)| (key.clone(), (key, question))).collect();
+        let unless_withdrawn = |(key, question): (String, Request)| {
+            let answer = answer(question);
+            async move {
+                tokio::select! {
+                    biased;
+                    () = cx.withdrawal_of(&key) => Err(Error::internal("The question was withdrawn")),
+                    answer = answer => answer,
+                }
+            }
+        };
+        Box::pin(Answers::collect(keyed, unless_withdrawn, &mut request)).await;
     }
     Err(Error::internal(format!("The server still had questions after {max_rounds} rounds, so the call was given up")))
 }

@@ -3,16 +3,17 @@
 //! It remembers what the client said then, turns a service's questions into requests, and turns
 //! `resources/subscribe` and change notifications into `subscriptions/listen`.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use mcp_ferrule_wire::Id;
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
+use tokio::{sync::oneshot, time::Instant};
 
 use super::{Endpoint, downgrade::downgrade, take_progress_token};
 use crate::{
-    Answers, CallInfo, Context, Error, ErrorKind, Json, Method, Notifier, Object, Request, Revision, Service,
+    Answers, CallInfo, Change, Context, Error, ErrorKind, Json, Method, Notifier, Object, Request, Revision, Service,
     changes::MAX_WATCHED,
+    code,
     context::log_level_of,
     meta,
     model::{Capabilities, LogLevel, Subscription},
@@ -20,6 +21,10 @@ use crate::{
     rounds::call_answering,
     util::{Background, OnDrop},
 };
+
+/// The pauses before listening again to a service that has ended a subscription.
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
 /// What a session knows of its client. It has no task of its own until the client listens for changes.
 pub(super) struct Handshake {
@@ -198,14 +203,15 @@ impl Handshake {
         }
         let info = CallInfo { log_level: None, progress_token: None, ..cx.info().clone() };
         let (listening, acknowledged) = self.listen(endpoint, Subscription::resource(&uri), info, standing);
-        if !acknowledged.await.map_err(|_| Error::internal("The subscription ended at once"))??.uris.contains(&uri) {
+        if !acknowledged.await.map_err(|_| ended_at_once())??.uris.contains(&uri) {
             return Err(Error::method_not_found(Method::Subscribe.as_str()));
         }
         self.listens.lock().insert(Some(uri), listening);
         Ok(())
     }
 
-    /// Listens in the background. The receiver gets what the service agreed to, or why it did not.
+    /// Listens in the background, and again whenever that ends, since the client cannot be told.
+    /// The receiver gets what the service agreed to, or why it did not.
     fn listen(
         &self,
         endpoint: &Endpoint,
@@ -217,21 +223,54 @@ impl Handshake {
         let sender = Arc::new(Mutex::new(Some(sender)));
         let settle = move |outcome| drop(sender.lock().take().map(|sender| sender.send(outcome)));
         let (outlet, log_level, acknowledge) = (standing.0.clone(), self.log_level.clone(), settle.clone());
-        let notifier = Notifier::new(move |notification| match notification.method {
-            Method::Acknowledged => {
-                acknowledge(crate::Changes::wanted(&notification));
-                true
-            }
-            Method::Log if log_level_of(&notification) < Some(*log_level.lock()) => true,
-            _ => outlet.send(None, notification),
-        });
-        let (service, cx) = (endpoint.service.clone(), Context::new(CallInfo { notifier: Some(notifier), ..info }));
-        let request = Request::new(Method::Listen).with("notifications", Json::of(&wanted));
+        let notifier = move |is_retry: bool| {
+            let (outlet, log_level, acknowledge) = (outlet.clone(), log_level.clone(), acknowledge.clone());
+            Notifier::new(move |notification| match notification.method {
+                Method::Acknowledged if is_retry => {
+                    let agreed = crate::Changes::wanted(&notification).unwrap_or_default();
+                    every_change(agreed).all(|change| outlet.send(None, change.to_notification()))
+                }
+                Method::Acknowledged => {
+                    acknowledge(crate::Changes::wanted(&notification));
+                    true
+                }
+                Method::Log if log_level_of(&notification) < Some(*log_level.lock()) => true,
+                _ => outlet.send(None, notification),
+            })
+        };
+        let service = endpoint.service.clone();
         let listening = Background::start(async move {
-            if let Some(Err(error)) = cx.govern(std::pin::pin!(service.call(request, cx.clone()))).await {
+            let (mut pause, mut is_retry) = (FIRST_PAUSE, false);
+            loop {
+                let cx = Context::new(CallInfo { notifier: Some(notifier(is_retry)), ..info.clone() });
+                let request = Request::new(Method::Listen).with("notifications", Json::of(&wanted));
+                let started = Instant::now();
+                let end = cx.govern(std::pin::pin!(service.call(request, cx.clone()))).await;
+                let error = end.and_then(Result::err).unwrap_or_else(ended_at_once);
+                let is_final = error.code() == code::METHOD_NOT_FOUND;
                 settle(Err(error));
+                if is_final {
+                    return;
+                }
+                if started.elapsed() > LONGEST_PAUSE {
+                    pause = FIRST_PAUSE;
+                }
+                tokio::time::sleep(pause).await;
+                (pause, is_retry) = ((pause * 2).min(LONGEST_PAUSE), true);
             }
         });
         (listening, acknowledged)
     }
+}
+
+fn ended_at_once() -> Error {
+    Error::internal("The subscription ended at once")
+}
+
+/// All that may have changed while nobody was listening.
+fn every_change(agreed: Subscription) -> impl Iterator<Item = Change> {
+    let lists =
+        [(agreed.tools, Change::Tools), (agreed.prompts, Change::Prompts), (agreed.resources, Change::Resources)];
+    let lists = lists.into_iter().filter_map(|(is_agreed, change)| is_agreed.then_some(change));
+    lists.chain(agreed.uris.into_iter().map(Change::Resource))
 }

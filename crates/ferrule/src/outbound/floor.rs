@@ -9,8 +9,11 @@ use std::time::Duration;
 use foldhash::HashMap;
 use tokio::time::Instant;
 
-/// How long a cancelled call can still be the cause of a question.
-pub const CANCELLED_GRACE: Duration = Duration::from_secs(2);
+/// How long a cancelled call keeps others from their turn. It stays a suspect for longer: servers may ignore us.
+const CANCELLED_GRACE: Duration = Duration::from_secs(2);
+const MAX_CANCELLED: usize = 1024;
+/// The call and the party of the seat that stands for cancelled calls past the limit.
+const ANYONE: u64 = u64::MAX;
 const MAX_HABITS: usize = 16_384;
 const MAX_HELD: usize = 256;
 
@@ -36,7 +39,15 @@ struct Seat {
     entrant: Entrant,
     takes_turns: bool,
     has_asked: bool,
-    cancelled_at: Option<Instant>,
+    cancelled: Option<Cancelled>,
+}
+
+#[derive(Clone, Copy)]
+struct Cancelled {
+    blocks_until: Instant,
+    suspect_until: Instant,
+    /// Otherwise it can only log.
+    may_ask: bool,
 }
 
 struct Held<Q> {
@@ -68,16 +79,21 @@ impl<Q> Floor<Q> {
         let habit = self.asks.get(&entrant.subject).copied();
         let takes_turns = habit.unwrap_or(entrant.can_answer);
         if takes_turns && !(is_impatient && habit.is_none()) {
-            self.forget_cancelled(now());
-            let is_in_the_way = |seat: &Seat| seat.takes_turns || seat.cancelled_at.is_some();
+            let now = now();
+            let is_in_the_way =
+                |seat: &Seat| seat.cancelled.map_or(seat.takes_turns, |it| it.may_ask && now < it.blocks_until);
             if self.seats.values().any(|seat| seat.entrant.party != entrant.party && is_in_the_way(seat)) {
                 return false;
             }
         }
-        let (first, had_other) = self.visitors.unwrap_or((entrant.party, false));
-        self.visitors = Some((first, had_other || first != entrant.party));
-        self.seats.insert(call, Seat { entrant, takes_turns, has_asked: false, cancelled_at: None });
+        self.visit(entrant.party);
+        self.seats.insert(call, Seat { entrant, takes_turns, has_asked: false, cancelled: None });
         true
+    }
+
+    pub fn visit(&mut self, party: u64) {
+        let (first, had_other) = self.visitors.unwrap_or((party, false));
+        self.visitors = Some((first, had_other || first != party));
     }
 
     /// The server has answered `call`. Returns the questions whose owner is now clear.
@@ -91,10 +107,32 @@ impl<Q> Floor<Q> {
         std::mem::take(&mut self.held).into_iter().filter_map(|held| self.judge(held)).collect()
     }
 
-    /// We have given `call` up, but the server may not know yet.
-    pub fn cancel(&mut self, call: u64, now: Instant) {
+    /// We have given `call` up, but the server may go on with it until it replies, or for `time`.
+    pub fn cancel(&mut self, call: u64, party: u64, now: Instant, time: Duration) {
         self.forget_cancelled(now);
-        self.seats.get_mut(&call).into_iter().for_each(|seat| seat.cancelled_at = Some(now));
+        let (mut call, mut party, mut may_ask) = (call, party, self.seats.remove(&call).is_some());
+        if self.seats.values().filter(|seat| seat.cancelled.is_some()).count() >= MAX_CANCELLED {
+            (call, party, may_ask) = (ANYONE, if may_ask && self.is_private() { party } else { ANYONE }, true);
+        }
+        let suspect_until = now + time.clamp(CANCELLED_GRACE, Duration::from_secs(u32::MAX.into()));
+        let cancelled = Some(Cancelled { blocks_until: now + CANCELLED_GRACE, suspect_until, may_ask });
+        let entrant = Entrant { party, subject: 0, can_answer: false };
+        self.seats.insert(call, Seat { entrant, takes_turns: false, has_asked: false, cancelled });
+    }
+
+    /// Whether the server may be working for anyone but `party`.
+    pub fn has_other_than(&mut self, party: u64, now: Instant) -> bool {
+        self.forget_cancelled(now);
+        self.seats.values().any(|seat| seat.entrant.party != party)
+    }
+
+    pub fn is_seated(&self, call: u64) -> bool {
+        self.seats.contains_key(&call)
+    }
+
+    /// Whether a question is held until `call` ends.
+    pub fn is_suspect(&self, call: u64) -> bool {
+        self.held.iter().any(|held| held.suspects.iter().any(|(suspect, _)| *suspect == call))
     }
 
     /// A question has come. `None` if it is held.
@@ -103,7 +141,15 @@ impl<Q> Floor<Q> {
         if self.held.len() >= MAX_HELD {
             return Some(Verdict::Refused(question));
         }
-        let suspects = self.seats.iter().map(|(call, seat)| (*call, seat.entrant.party)).collect();
+        // With one party there is nobody to keep a question from.
+        let is_suspect =
+            |seat: &Seat| seat.cancelled.is_none_or(|it| it.may_ask && (now < it.blocks_until || !self.is_private()));
+        let suspects = self
+            .seats
+            .iter()
+            .filter(|(_, seat)| is_suspect(seat))
+            .map(|(call, seat)| (*call, seat.entrant.party))
+            .collect();
         self.judge(Held { question, suspects })
     }
 
@@ -136,7 +182,7 @@ impl<Q> Floor<Q> {
         }
         let seats = held.suspects.iter().filter_map(|(call, _)| Some((*call, self.seats.get(call)?)));
         let likeliest = seats
-            .filter(|(_, seat)| seat.cancelled_at.is_none())
+            .filter(|(_, seat)| seat.cancelled.is_none())
             .max_by_key(|(call, seat)| (seat.takes_turns, !seat.has_asked, std::cmp::Reverse(*call)));
         let Some((call, subject)) = likeliest.map(|(call, seat)| (call, seat.entrant.subject)) else {
             return Some(Verdict::Refused(held.question));
@@ -154,13 +200,15 @@ impl<Q> Floor<Q> {
     }
 
     fn forget_cancelled(&mut self, now: Instant) {
-        self.seats.retain(|_, seat| seat.cancelled_at.is_none_or(|at| now < at + CANCELLED_GRACE));
+        self.seats.retain(|_, seat| seat.cancelled.is_none_or(|it| now < it.suspect_until));
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    const TIME: Duration = Duration::from_secs(600);
 
     fn seat(floor: &mut Floor<&str>, call: u64, party: u64, subject: u64, is_impatient: bool) -> bool {
         floor.enter(call, Entrant { party, subject, can_answer: true }, is_impatient, Instant::now)
@@ -193,8 +241,33 @@ mod tests {
     fn the_question_of_a_cancelled_call_reaches_nobody_else() {
         let mut floor = Floor::default();
         assert!(seat(&mut floor, 1, 10, 7, false) && seat(&mut floor, 2, 20, 8, true));
-        floor.cancel(1, Instant::now());
+        floor.cancel(1, 10, Instant::now(), TIME);
         assert_eq!(floor.question("secret?", Instant::now()), None);
         assert_eq!(floor.finish(2, true), [Verdict::Refused("secret?")]);
+    }
+
+    #[test]
+    fn a_cancelled_call_soon_gives_up_its_turn_but_stays_a_suspect() {
+        let (mut floor, start) = (Floor::default(), Instant::now());
+        let (other, later) = (Entrant { party: 20, subject: 7, can_answer: true }, start + TIME / 2);
+        assert!(seat(&mut floor, 1, 10, 7, false));
+        floor.cancel(1, 10, start, TIME);
+        assert!(!floor.enter(2, other, false, || start) && floor.enter(2, other, false, || later));
+        assert_eq!(floor.question("whose?", later), None);
+        assert!(floor.has_other_than(20, later), "logs are kept back too");
+        assert_eq!(floor.finish(1, true), [Verdict::For(2, "whose?")]);
+
+        floor.cancel(3, 10, start, TIME);
+        assert!(floor.has_other_than(20, later), "a call that cannot ask can still log");
+        assert_eq!(floor.question("mine?", later), Some(Verdict::For(2, "mine?")));
+        assert!(!floor.has_other_than(20, start + TIME));
+    }
+
+    #[test]
+    fn cancelled_calls_are_bounded_and_still_suspected() {
+        let (mut floor, now) = (Floor::<&str>::default(), Instant::now());
+        (1..2000).for_each(|call| floor.cancel(call, if call < 1999 { 10 } else { 20 }, now, TIME));
+        assert_eq!(floor.seats.len(), MAX_CANCELLED + 1);
+        assert!(floor.has_other_than(10, now));
     }
 }

@@ -120,6 +120,7 @@ impl Handshake {
 
     async fn listen(&self, channel: &Channel, request: &Request, cx: &Context) -> Result<Reply, Error> {
         let wanted = Changes::wanted(request)?;
+        channel.link.admit_listener(cx);
         let uris = if self.offers.has(&["resources", "subscribe"]) { wanted.uris } else { Vec::new() };
         uris.iter().for_each(|uri| *self.watched.lock().entry(uri.clone()).or_default() += 1);
         let _unwatch = OnDrop(|| uris.iter().for_each(|uri| self.unwatch(channel, uri)));

@@ -6,6 +6,7 @@ mod handshake;
 #[cfg(feature = "http-client")]
 pub(crate) mod http;
 mod link;
+mod lists;
 mod modern;
 mod parking;
 mod stdio;
@@ -97,6 +98,11 @@ trait Transport: Send + Sync {
     /// which call a question belongs to, and a modern call is cancelled by closing its stream.
     fn has_stream_per_call(&self) -> bool {
         false
+    }
+
+    /// Takes our credentials out of an error that the server sent.
+    fn redact(&self, error: Error) -> Error {
+        error
     }
 
     /// Called when the handshake is complete.

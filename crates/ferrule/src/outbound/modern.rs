@@ -1,6 +1,6 @@
 //! The adapter for servers of 2026-07-28.
 
-use super::{Channel, link::LiveCall};
+use super::{Channel, link::LiveCall, lists};
 use crate::{
     Answers, Context, Error, Json, Method, Reply, Request, Service, code, excerpt, list_all, meta,
     mirror::{ANNOTATION, Mirrors},
@@ -10,6 +10,7 @@ use crate::{
 pub(super) async fn call(channel: &Channel, request: Request, cx: &Context) -> Result<Reply, Error> {
     match request.method {
         Method::ListTools => Box::pin(list_tools(channel, request, cx)).await,
+        Method::Listen if lists::can_share(&request) => Box::pin(lists::listen(channel, request, cx)).await,
         Method::CallTool if cx.info().param_headers.is_some() => {
             if let Some(mirrors) = channel.link.mirrors.lock().get(&*request.target()?) {
                 mirrors.check(request.arguments()?, cx)?;
@@ -65,7 +66,7 @@ async fn list_tools(channel: &Channel, request: Request, cx: &Context) -> Result
     Ok(Reply::Complete(result))
 }
 
-async fn send(channel: &Channel, mut request: Request, cx: &Context) -> Result<Reply, Error> {
+pub(super) async fn send(channel: &Channel, mut request: Request, cx: &Context) -> Result<Reply, Error> {
     // The protocol cannot tell a server that a question was refused, and it holds nothing that needs ending.
     if let Some(refusal) = Answers::refusal(&request) {
         return Err(refusal);

@@ -259,6 +259,18 @@ async fn headers_follow_redirects_only_within_the_origin() {
     );
 }
 
+#[tokio::test]
+async fn an_error_never_repeats_a_header() {
+    let error = r#"{"jsonrpc":"2.0","id":null,"error":{"code":-1,"message":"bad a/long/secret","data":[{"key":"a\/long\/secret"}]}}"#;
+    for (status, body) in [(403, error), (200, error), (500, "bad a/long/secret")] {
+        let status = axum::http::StatusCode::from_u16(status).unwrap();
+        let origin = serve_app(axum::Router::new().route("/", post(async move || (status, body)))).await;
+        let remote = Remote::new(origin).header("cookie", "key=a/long/secret; theme=dark");
+        let error = Client::http(remote).connect().await.err().unwrap().to_json();
+        assert!(error.text().contains("bad [redacted]") && !error.text().contains("secret"), "{status}: {error}");
+    }
+}
+
 /// Proxy settings and roots come from the environment, so these go through a client in a process of its own.
 #[tokio::test(flavor = "multi_thread")]
 async fn proxy_settings_and_the_system_s_roots_are_honoured() {

@@ -4,6 +4,7 @@ mod client;
 mod http;
 mod questions;
 mod server;
+mod sharing;
 mod stdio;
 mod tasks;
 mod wire_cases;

@@ -60,6 +60,10 @@ impl Transport for Legacy {
         })
     }
 
+    fn redact(&self, error: Error) -> Error {
+        self.http.redact(error)
+    }
+
     fn close(&self) -> BoxFuture<'_, ()> {
         self.reading.lock().take();
         self.link.fail(Error::local(ErrorKind::Connection, format!("The connection to {} was closed", self.http.name)));

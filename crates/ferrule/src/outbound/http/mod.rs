@@ -18,8 +18,10 @@ use rustls::{ClientConfig, RootCertStore};
 use rustls_platform_verifier::BuilderVerifierExt;
 use url::Url;
 
-use crate::{Error, ErrorKind, excerpt};
+use crate::{Error, ErrorKind, Json, Object, excerpt};
 
+/// Shorter parts of a header or URL are likelier to be ordinary words.
+const MIN_SECRET_BYTES: usize = 8;
 const MAX_REDIRECTS: usize = 5;
 const ERROR_BODY_BYTES: usize = 1 << 20;
 
@@ -203,7 +205,7 @@ impl Http {
                     "{name} wants credentials ({status}). Run `ferrule login` with its URL, or give an Authorization header"
                 ),
             ),
-            Frame::Single(Ok(Message::Response(_, Err(error)))) => error,
+            Frame::Single(Ok(Message::Response(_, Err(error)))) => self.redact(error),
             _ if status == StatusCode::FORBIDDEN => {
                 Error::local(ErrorKind::Unauthorized, format!("{name} does not allow this ({status})"))
             }
@@ -212,16 +214,42 @@ impl Http {
                 format!("{name} redirects to another origin, or without end; use the final URL if you trust it"),
             ),
             _ => {
-                // A server's error page may repeat the request's path and headers.
-                let text = String::from_utf8_lossy(&body).split_whitespace().collect::<Vec<_>>().join(" ");
-                let values = self.headers.values().filter_map(|value| value.to_str().ok()?.rsplit(' ').next());
-                let secrets =
-                    values.chain([self.url.path()]).chain(self.url.query()).filter(|secret| secret.len() >= 8);
-                let text = secrets.fold(text, |text, secret| text.replace(secret, "[redacted]"));
+                let text = self.redact_text(&String::from_utf8_lossy(&body));
+                let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
                 Error::local(ErrorKind::Connection, format!("{name} answered {status}: {}", excerpt(&text)))
             }
         };
         error.with_http_status(status.as_u16())
+    }
+
+    /// A server's error may repeat the request's path and headers.
+    fn redact(&self, error: Error) -> Error {
+        self.redact_json(&error.to_json()).map_or(error, |redacted| Error::from_json(&redacted))
+    }
+
+    /// `None` if it holds no secret. Strings are decoded first, since a secret may be escaped in any way.
+    fn redact_json(&self, json: &Json) -> Option<Json> {
+        if let Some(text) = json.as_str() {
+            return Some(self.redact_text(&text)).filter(|redacted| *redacted != text).map(|it| Json::string(&it));
+        }
+        let mut has_secret = false;
+        let mut clean = |json: &Json| self.redact_json(json).inspect(|_| has_secret = true).unwrap_or(json.clone());
+        let redacted = match json.items() {
+            Some(items) => Json::array(&items.iter().map(clean).collect::<Vec<_>>()),
+            None => {
+                let mut members = Object::new();
+                json.members()?.iter().for_each(|(key, value)| members.set(self.redact_text(key), clean(value)));
+                members.to_json()
+            }
+        };
+        has_secret.then_some(redacted)
+    }
+
+    fn redact_text(&self, text: &str) -> String {
+        let values = || self.headers.values().filter_map(|value| value.to_str().ok()).chain(self.url.query());
+        let parts = values().flat_map(|value| value.split([' ', ';', ',', '&', '=']));
+        let secrets = values().chain(parts).chain([self.url.path()]).filter(|secret| secret.len() >= MIN_SECRET_BYTES);
+        secrets.fold(text.to_owned(), |text, secret| text.replace(secret, "[redacted]"))
     }
 }
 

@@ -212,6 +212,10 @@ impl Transport for Streamable {
         Box::pin(async { timeout(BRIEFLY, is_open).await.map(drop).or(Ok(())) })
     }
 
+    fn redact(&self, error: Error) -> Error {
+        self.session.http.redact(error)
+    }
+
     fn close(&self) -> BoxFuture<'_, ()> {
         self.standing.lock().take();
         self.session.link.fail(Error::local(

@@ -9,7 +9,7 @@ use super::{Link, Question};
 use crate::{
     ConnectOptions, Context, Conversation, Error, ErrorKind, Method, Object, Request, excerpt, meta,
     outbound::{Channel, Delivery, floor::Entrant},
-    util::wait_until,
+    util::{OnDrop, wait_until},
 };
 
 /// How long a call that has never been seen to ask waits for its turn.
@@ -44,10 +44,11 @@ impl LiveCall {
             subject: foldhash::fast::FixedState::default().hash_one((&request.method, request.target().ok())),
             can_answer: !channel.transport.has_stream_per_call() && cx.capabilities().answers_questions(),
         });
-        let open = |is_impatient| link.table.lock().open(cx, party, entrant, is_impatient, link.options.limits.calls);
+        let (is_listen, limit) = (request.method == Method::Listen, link.options.limits.calls);
+        let open = |is_impatient| link.table.lock().open(cx, party, entrant, is_impatient, is_listen, limit);
         let id = match open(false) {
             Some(opened) => opened?,
-            None => Box::pin(link.wait_to_open(open)).await?,
+            None => Box::pin(link.wait_to_open(party, open)).await?,
         };
         // Progress is asked for even if nobody reads it, because it is what tells slow from stuck.
         if cx.info().progress_token.is_some()
@@ -106,13 +107,17 @@ impl LiveCall {
         Event::Outcome(Err(Error::local(ErrorKind::Timeout, message)))
     }
 
-    fn poll(&mut self, task: &mut std::task::Context) -> Poll<Event> {
+    fn poll_delivery(&mut self, task: &mut std::task::Context) {
         if let Some(Poll::Ready(delivered)) = self.delivery.as_mut().map(|delivery| delivery.as_mut().poll(task)) {
             self.delivery = None;
             if let Err(error) = delivered {
                 self.link.settle(self.id, Err(error));
             }
         }
+    }
+
+    fn poll(&mut self, task: &mut std::task::Context) -> Poll<Event> {
+        self.poll_delivery(task);
         let mut table = self.link.table.lock();
         let slot = table.slots.get_mut(&self.id).expect("a slot lives as long as its call");
         if !slot.questions.is_empty() {
@@ -126,8 +131,32 @@ impl LiveCall {
         Poll::Ready(Event::Outcome(outcome))
     }
 
+    /// Keeps hearing from the server while nobody waits in `next`. `task` is woken by any news.
+    pub fn watch(&mut self, task: &mut std::task::Context) {
+        self.poll_delivery(task);
+        self.link.table.lock().slots.entry(self.id).and_modify(|slot| slot.waker = Some(task.waker().clone()));
+    }
+
+    /// False once the server has withdrawn the question or finished the call.
+    pub fn wants_answer(&self, question: &Id) -> bool {
+        let table = self.link.table.lock();
+        table.slots.get(&self.id).is_some_and(|slot| slot.outcome.is_none() && slot.unanswered.contains(question))
+    }
+
+    /// Waits until the call keeps another party waiting.
+    pub fn in_the_way(&self) -> impl Future<Output = ()> + use<> {
+        let (link, call) = (self.link.clone(), self.id);
+        async move {
+            let check = || link.table.lock().is_in_the_way(call, link.options.limits.calls).then_some(());
+            wait_until(&link.contended, check).await;
+        }
+    }
+
     pub fn answer(&self, question: &Id, answer: Result<Object, Error>) {
-        self.link.respond(question, answer);
+        let was_open = self.link.table.lock().slots.get_mut(&self.id).is_some_and(|it| it.close_question(question));
+        if was_open {
+            self.link.respond(question, answer);
+        }
     }
 
     pub fn answer_time(&self) -> Duration {
@@ -141,13 +170,28 @@ impl LiveCall {
 }
 
 impl Link {
-    async fn wait_to_open(&self, open: impl Fn(bool) -> Option<Result<u64, Error>>) -> Result<u64, Error> {
+    /// Shows parked calls that `party` is waiting, until the guard is dropped.
+    fn complain(&self, party: u64) -> OnDrop<impl FnMut()> {
+        self.table.lock().waiting.push(party);
+        self.contended.notify_waiters();
+        OnDrop(move || {
+            let waiting = &mut self.table.lock().waiting;
+            waiting.iter().position(|other| *other == party).map(|at| waiting.swap_remove(at));
+        })
+    }
+
+    async fn wait_to_open(&self, party: u64, open: impl Fn(bool) -> Option<Result<u64, Error>>) -> Result<u64, Error> {
         let (started, limit) = (Instant::now(), self.options.quiet_time.unwrap_or(self.options.limits.answer_time));
+        let mut complaint = None;
         while started.elapsed() < limit {
             // Time alone can free a seat, so look again now and then.
             let attempt = wait_until(&self.vacated, || open(started.elapsed() >= PATIENCE_FOR_A_TURN));
             if let Ok(opened) = timeout(PATIENCE_FOR_A_TURN, attempt).await {
                 return opened;
+            }
+            // Not before now, when a call that may go ahead out of turn has done so.
+            if started.elapsed() >= 2 * PATIENCE_FOR_A_TURN {
+                complaint.get_or_insert_with(|| self.complain(party));
             }
         }
         Err(Error::local(
@@ -162,8 +206,11 @@ impl Drop for LiveCall {
         let mut table = self.link.table.lock();
         let slot = table.slots.remove(&self.id);
         let needs_cancelling = self.needs_cancelling && slot.as_ref().is_some_and(|slot| slot.outcome.is_none());
-        if needs_cancelling {
-            table.floor.cancel(self.id, Instant::now());
+        table.listens -= usize::from(self.method == Method::Listen);
+        if let Some(slot) = slot.as_ref().filter(|_| needs_cancelling && self.method != Method::Listen)
+            && (table.floor.is_seated(self.id) || slot.cx.info().log_level.is_some())
+        {
+            table.floor.cancel(self.id, slot.party, Instant::now(), self.answer_time());
         }
         drop(table);
         self.link.vacated.notify_waiters();

@@ -22,6 +22,7 @@ pub(super) use self::call::{Event, LiveCall};
 use super::{
     ConnectOptions, Transport,
     floor::{Entrant, Floor, Verdict},
+    lists::SharedLists,
     stdio::StderrTail,
 };
 use crate::{
@@ -42,9 +43,12 @@ pub(super) struct Link {
     pub stderr: StderrTail,
     /// The tools that were seen to mirror arguments in headers.
     pub mirrors: Mutex<HashMap<String, Mirrors>>,
+    pub lists: SharedLists,
     table: Mutex<Table>,
     /// Notified when a call ends or the link fails.
     vacated: Notify,
+    /// Notified when a call or a question starts to wait for other calls.
+    contended: Notify,
     transport: OnceLock<Weak<dyn Transport>>,
     handshake: Mutex<Option<Revision>>,
     runtime: Handle,
@@ -57,18 +61,31 @@ struct Table {
     last_id: u64,
     floor: Floor<Question>,
     failure: Option<Error>,
+    /// How many of the slots are subscriptions.
+    listens: usize,
+    /// The party of each call that waits for room or for its turn.
+    waiting: Vec<u64>,
 }
 
 struct Slot {
     cx: Context,
     party: u64,
     outcome: Option<Result<Object, Error>>,
+    /// Those that the call has yet to pick up.
     questions: Vec<Question>,
+    /// Every question that the server still wants answered.
+    unanswered: Vec<Id>,
     last_progress: Option<Instant>,
     waker: Option<Waker>,
 }
 
 impl Slot {
+    /// False if the question was not open.
+    fn close_question(&mut self, id: &Id) -> bool {
+        self.questions.retain(|(other, _)| other != id);
+        self.unanswered.iter().position(|other| other == id).map(|at| self.unanswered.remove(at)).is_some()
+    }
+
     fn wake(&mut self) {
         self.waker.take().into_iter().for_each(Waker::wake);
     }
@@ -80,9 +97,22 @@ fn own_id(json: Option<&crate::Json>) -> Option<u64> {
 
 impl Link {
     pub fn new(options: &ConnectOptions) -> Arc<Self> {
-        let (changes, stderr, mirrors, table, vacated, transport, handshake) = Default::default();
+        let (changes, stderr, mirrors, lists, table, vacated, contended, transport, handshake) = Default::default();
         let (options, runtime, errands) = (options.clone(), Handle::current(), Arc::new(Semaphore::new(MAX_ERRANDS)));
-        Arc::new(Link { options, changes, stderr, mirrors, table, vacated, transport, handshake, runtime, errands })
+        Arc::new(Link {
+            options,
+            changes,
+            stderr,
+            mirrors,
+            lists,
+            table,
+            vacated,
+            contended,
+            transport,
+            handshake,
+            runtime,
+            errands,
+        })
     }
 
     pub fn attach(&self, transport: &Arc<dyn Transport>) {
@@ -96,6 +126,13 @@ impl Link {
     /// The revision agreed in `initialize`, if there was one.
     pub fn handshake(&self) -> Option<Revision> {
         *self.handshake.lock()
+    }
+
+    /// Counts a listener for logs as a party, so that it does not hear those of another's calls.
+    pub fn admit_listener(&self, cx: &Context) {
+        if let (Some(conversation), Some(_)) = (&cx.info().conversation, cx.info().log_level) {
+            self.table.lock().floor.visit(conversation.id());
+        }
     }
 
     /// Fails every open call and every later one.
@@ -131,7 +168,7 @@ impl Link {
         match message {
             Ok(Message::Response(id, outcome)) => {
                 if let Some(call) = call_of(id) {
-                    self.settle(call, outcome);
+                    self.settle(call, outcome.map_err(|error| self.redact(error)));
                 }
             }
             Ok(Message::Notification(notification)) => self.on_notification(notification, origin),
@@ -143,6 +180,13 @@ impl Link {
             }
             // Banners and logs on stdout are against the rules, but common.
             Err(Malformed { error, .. }) => tracing::debug!("ignored output of a server: {error}"),
+        }
+    }
+
+    fn redact(&self, error: Error) -> Error {
+        match self.transport.get().and_then(Weak::upgrade) {
+            Some(transport) => transport.redact(error),
+            None => error,
         }
     }
 
@@ -208,7 +252,15 @@ impl Link {
             Id::Number(call) if self.handshake().is_none() => {
                 self.settle(call, Err(Error::local(ErrorKind::Connection, "The server ended the subscription")));
             }
-            _ => drop(self.table.lock().floor.withdraw(|(held, _)| *held == id)),
+            _ => {
+                let mut table = self.table.lock();
+                table.floor.withdraw(|(held, _)| *held == id);
+                for slot in table.slots.values_mut() {
+                    if slot.close_question(&id) {
+                        slot.wake();
+                    }
+                }
+            }
         }
     }
 
@@ -223,6 +275,7 @@ impl Link {
         if let Some(verdict) = verdict {
             return self.carry_out(verdict);
         }
+        self.contended.notify_waiters();
         let link = self.clone();
         self.errand(async move {
             sleep(PATIENCE_FOR_AN_OWNER).await;
@@ -236,8 +289,9 @@ impl Link {
         match verdict {
             Verdict::For(call, question) => {
                 let mut table = self.table.lock();
-                match table.slots.get_mut(&call).filter(|slot| slot.questions.len() < MAX_OPEN_QUESTIONS) {
+                match table.slots.get_mut(&call).filter(|slot| slot.unanswered.len() < MAX_OPEN_QUESTIONS) {
                     Some(slot) => {
+                        slot.unanswered.push(question.0.clone());
                         slot.questions.push(question);
                         slot.wake();
                     }
@@ -295,10 +349,17 @@ impl Table {
         self.last_id
     }
 
-    /// The newest call that wants logs, if all open calls are of one party.
-    fn call_of_the_only_party(&self) -> Option<u64> {
+    /// The newest call that wants logs, if all open and cancelled calls are of one party.
+    fn call_of_the_only_party(&mut self) -> Option<u64> {
         let (call, slot) = self.slots.iter().max_by_key(|(call, slot)| (slot.cx.info().log_level.is_some(), **call))?;
-        self.slots.values().all(|other| other.party == slot.party).then_some(*call)
+        let is_alone = self.slots.values().all(|other| other.party == slot.party);
+        (is_alone && !self.floor.has_other_than(slot.party, Instant::now())).then_some(*call)
+    }
+
+    /// Whether another party waits for `call` to end.
+    fn is_in_the_way(&self, call: u64, limit: usize) -> bool {
+        let is_awaited = self.slots.get(&call).is_some_and(|slot| self.waiting.iter().any(|it| *it != slot.party));
+        self.floor.is_suspect(call) || (is_awaited && (self.floor.is_seated(call) || self.slots.len() >= limit))
     }
 
     /// `None` if the call has to wait for room or for its turn.
@@ -308,10 +369,16 @@ impl Table {
         party: u64,
         entrant: Option<Entrant>,
         is_impatient: bool,
+        is_listen: bool,
         limit: usize,
     ) -> Option<Result<u64, Error>> {
         if let Some(failure) = &self.failure {
             return Some(Err(failure.clone()));
+        }
+        // Subscriptions do not end by themselves, and the server counts them as calls too.
+        if is_listen && self.listens >= limit.div_ceil(2) {
+            let message = format!("There are already {} subscriptions to this server; end some first", self.listens);
+            return Some(Err(Error::internal(message).with_http_status(503)));
         }
         let call = self.next_id();
         if self.slots.len() >= limit
@@ -319,8 +386,9 @@ impl Table {
         {
             return None;
         }
-        let slot =
-            Slot { cx: cx.clone(), party, outcome: None, questions: Vec::new(), last_progress: None, waker: None };
+        let (outcome, questions, unanswered, last_progress, waker) = Default::default();
+        let slot = Slot { cx: cx.clone(), party, outcome, questions, unanswered, last_progress, waker };
+        self.listens += usize::from(is_listen);
         self.slots.insert(call, slot);
         Some(Ok(call))
     }
