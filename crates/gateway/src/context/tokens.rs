@@ -36,7 +36,9 @@ fn cost(bytes: &[u8]) -> usize {
             (Kind::Lower, Kind::Lower) => {
                 if run < 10 { 0 } else { 15 }
             }
-            (Kind::Upper, Kind::Upper) => 30,
+            (Kind::Upper, Kind::Upper) => 12,
+            // Mixed case is most often a hash or Base64, which no vocabulary knows.
+            (Kind::Lower | Kind::Digit, Kind::Upper) => 150,
             (Kind::Digit, Kind::Digit) => {
                 if run % 3 == 0 {
                     100
