@@ -58,6 +58,19 @@ INSERT INTO "rules" VALUES('z3XOwLDcD3','local','O1YVV8s0hq4RezS1hUpBcEiFMGh4hca
 CREATE TABLE tasks (id TEXT PRIMARY KEY, version INTEGER NOT NULL, expires INTEGER NOT NULL, body TEXT NOT NULL);
 CREATE INDEX approvals_by_call ON approvals (call_digest);
 CREATE INDEX tasks_by_expiry ON tasks (expires);
+CREATE TABLE kept (
+  id TEXT NOT NULL,
+  part INTEGER NOT NULL,
+  owner TEXT NOT NULL,
+  expires INTEGER NOT NULL,
+  size INTEGER NOT NULL,
+  origin TEXT NOT NULL,
+  bytes BLOB NOT NULL,
+  UNIQUE (id, part)
+);
+CREATE INDEX kept_by_owner ON kept (owner, expires, id, size) WHERE part = 0;
+CREATE TABLE vectors (key TEXT PRIMARY KEY, created INTEGER NOT NULL, vector BLOB NOT NULL);
+CREATE INDEX vectors_by_age ON vectors (created);
 DELETE FROM "sqlite_sequence";
 INSERT INTO "sqlite_sequence" VALUES('audit',2);
 COMMIT;

@@ -79,6 +79,10 @@ fn the_manual_s_ferrule_toml_loads() {
     let ran = office.ferrule(&["tools", "--config", "ferrule.toml"]).env_remove("CHARTS_TOKEN").run();
     assert_has!(ran.stdout, "query", "calculator", "read_file", "fetch_json_data", "git__echo");
     assert_has!(ran.stderr, "CHARTS_TOKEN");
+
+    let manual = std::fs::read_to_string(testkit::repo("docs/context.md")).unwrap();
+    office.write("ferrule.toml", manual.split_once("```toml").unwrap().1.split_once("```").unwrap().0);
+    assert_has!(office.ferrule(&["tools", "--basics", "--config", "ferrule.toml"]).ok(), "calculator");
 }
 
 #[test]
