@@ -55,22 +55,22 @@ impl From<Error> for Failure {
     }
 }
 
-/// Waits for Ctrl-C, or for the system's request to stop.
-pub async fn interrupted() {
+/// Waits for the system's request to stop.
+pub async fn terminated() {
     #[cfg(unix)]
-    let stop = async {
+    {
         use tokio::signal::unix::{SignalKind, signal};
-        match (signal(SignalKind::terminate()), signal(SignalKind::hangup())) {
-            (Ok(mut terminate), Ok(mut hangup)) => {
-                tokio::select! { _ = terminate.recv() => {}, _ = hangup.recv() => {} }
-            }
-            _ => std::future::pending().await,
+        if let (Ok(mut terminate), Ok(mut hangup)) = (signal(SignalKind::terminate()), signal(SignalKind::hangup())) {
+            return tokio::select! { _ = terminate.recv() => {}, _ = hangup.recv() => {} };
         }
-    };
-    #[cfg(not(unix))]
-    let stop = std::future::pending::<()>();
+    }
+    std::future::pending().await
+}
+
+/// Waits for that, or for Ctrl-C.
+pub async fn interrupted() {
     tokio::select! {
         Ok(()) = tokio::signal::ctrl_c() => {}
-        () = stop => {}
+        () = terminated() => {}
     }
 }

@@ -13,7 +13,7 @@ use std::{process::ExitCode, time::Duration};
 use clap::{Parser, Subcommand};
 
 use crate::{
-    commands::{approve, audit, doctor, inspect, login, model, serve},
+    commands::{agent, approve, audit, doctor, inspect, login, model, serve},
     exit::Failure,
 };
 
@@ -51,6 +51,15 @@ enum Command {
     /// Fill in a prompt
     #[command(after_help = "Example: ferrule prompt --db shop.db explore_database question='Who buys most?'")]
     Prompt(inspect::Invoke),
+    /// Have a model answer one question with the tools
+    #[command(after_help = "Example: ferrule ask --db shop.db 'Who buys most?'")]
+    Ask(agent::Ask),
+    /// Talk to a model that has the tools
+    #[command(after_help = "Example: ferrule chat --config .mcp.json")]
+    Chat(agent::Chat),
+    /// Check which tools a model picks for a file of requests, without running any
+    #[command(after_help = "Example: ferrule eval --basics examples/eval.jsonl")]
+    Eval(agent::Eval),
     /// Release a held call, accept a changed tool, or review a server's tools
     #[command(after_help = "Example: ferrule approve --server git --only 'git_diff*'")]
     Approve(approve::Approve),
@@ -78,6 +87,9 @@ impl Command {
             Command::Read(read) => read.run().await,
             Command::Prompts(inspect) => inspect.prompts().await,
             Command::Prompt(invoke) => invoke.prompt().await,
+            Command::Ask(ask) => ask.run().await,
+            Command::Chat(chat) => chat.run().await,
+            Command::Eval(eval) => eval.run().await,
             Command::Approve(approve) => approve.run().await,
             Command::Audit(audit) => audit.run().await,
             Command::Model(model) => model.run().await,

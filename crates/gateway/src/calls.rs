@@ -8,7 +8,7 @@ use mcp_ferrule::{Context, Error, ErrorKind, Json, Method, Reply, Request, Servi
 use crate::{
     Gateway, Source,
     audit::Entry,
-    context::{CALL_TOOL, OWN_TOOLS, READ_RESULT, SEARCH_TOOLS, paging::SCHEME, search::inner_call, trimming},
+    context::{CALL_TOOL, OWN_TOOLS, READ_RESULT, SEARCH_TOOLS, paging::SCHEME, search::inner_call, tokens, trimming},
     gateway::Config,
     guard::{
         consent::{Consent, Ruling, refusal},
@@ -79,6 +79,14 @@ impl Gateway {
     pub(crate) async fn present(&self, answer: Answer, cx: &Context) -> Result<Reply, Error> {
         let Answer { mut reply, origin, budgeted_as, mut added } = answer;
         if let Some(origin) = origin.filter(|_| self.is_guarded()) {
+            let is_large = |error: &Error| {
+                budgeted_as.as_ref().is_some_and(|tool| {
+                    !tokens::fits(error.to_json().text(), self.config().rules.results.budget_of(tool))
+                })
+            };
+            // Only a result can link to what is kept.
+            reply = reply
+                .or_else(|error| if is_large(&error) { Ok(refusal(error.to_json().to_string())) } else { Err(error) });
             if let (Ok(Reply::Complete(result)), Some(tool)) = (&mut reply, budgeted_as) {
                 added.extend(self.trim(result, &tool, &origin, cx).await?);
             }
@@ -99,7 +107,7 @@ impl Gateway {
     /// Which of our own tools `request` calls. A server from the command line may have one of the same name.
     async fn own_tool(&self, config: &Config, request: &Request) -> Option<&'static str> {
         let name = request.target().ok().filter(|_| self.is_guarded() && request.method == Method::CallTool)?;
-        let tool = OWN_TOOLS.into_iter().find(|tool| *tool == name && !config.policy.denies(tool))?;
+        let tool = OWN_TOOLS.into_iter().find(|tool| *tool == name && !config.policy.denies_own(tool))?;
         let table = Box::pin(config.router.current_tools(|source| !source.is_prefixed)).await;
         table.get(tool).is_none().then_some(tool)
     }

@@ -74,7 +74,8 @@ impl Config {
             .model
             .clone()
             .map(|model| loaded.filter(|it| it.model == model).unwrap_or_else(|| Arc::new(Meaning::new(model))));
-        let router = Router::new(hub.clone(), sources, (mode == Mode::Guarded).then_some(rules.search.above));
+        let mut router = Router::new(hub.clone(), sources, (mode == Mode::Guarded).then_some(rules.search.above));
+        router.descriptions.extend(rules.descriptions.clone().into_iter().filter(|_| mode != Mode::Transparent));
         Arc::new(Config {
             router,
             policy: Policy::new(rules),

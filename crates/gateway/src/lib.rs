@@ -12,7 +12,7 @@ mod tasks;
 pub use crate::{
     audit::{Audit, Audited, local_user},
     bridge::Bridge,
-    context::{Results, Search},
+    context::{Results, Search, tokens::estimate as estimate_tokens},
     gateway::{Gateway, Mode},
     guard::{APPROVAL_TIME, Rules, tool_rule},
     router::{Backend, Source, Traits},

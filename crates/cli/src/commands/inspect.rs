@@ -146,7 +146,7 @@ impl Inspect {
     }
 }
 
-fn show_progress(Progress { progress, total, message }: Progress) {
+pub(super) fn show_progress(Progress { progress, total, message }: Progress) {
     if std::io::stderr().is_terminal() {
         let total = total.map(|total| format!("/{total}")).unwrap_or_default();
         eprintln!("{progress}{total} {}", harmless(&message.unwrap_or_default()));

@@ -1,5 +1,6 @@
 //! One module for each group of commands.
 
+pub mod agent;
 pub mod approve;
 pub mod audit;
 pub mod doctor;

@@ -7,7 +7,7 @@ use tokio::net::{TcpListener, lookup_host};
 
 use crate::{
     exit::{Exit, Failure, interrupted},
-    settings::Flags,
+    settings::{Flags, RuleFlags},
     sources::Sources,
 };
 
@@ -19,12 +19,8 @@ pub struct Serve {
     /// Turn the guard off: keep only the audit record, and leave timeouts to the client
     #[arg(long, conflicts_with_all = ["allow", "deny"])]
     transparent: bool,
-    /// Let the tools whose name fits this run without consent
-    #[arg(long, value_name = "GLOB", value_delimiter = ',')]
-    allow: Vec<String>,
-    /// Hide the tools whose name fits this; it wins over --allow
-    #[arg(long, value_name = "GLOB", value_delimiter = ',')]
-    deny: Vec<String>,
+    #[command(flatten)]
+    rules: RuleFlags,
     #[command(flatten)]
     sources: Flags,
 }
@@ -46,11 +42,11 @@ async fn listen(address: &str) -> Result<TcpListener, Failure> {
 }
 
 impl Serve {
-    pub async fn run(mut self) -> Result<(), Failure> {
-        (self.sources.allow, self.sources.deny) = (self.allow.clone(), self.deny.clone());
+    pub async fn run(self) -> Result<(), Failure> {
+        let flags = self.sources.with(&self.rules);
         let mode = if self.transparent { Mode::Transparent } else { Mode::Guarded };
         let mut sources = tokio::select! {
-            opened = Sources::open(&self.sources, mode, self.http.is_some()) => opened?,
+            opened = Sources::open(&flags, mode, self.http.is_some()) => opened?,
             () = interrupted() => return Ok(()),
         };
         let audit = sources.audit.clone();

@@ -53,11 +53,20 @@ pub struct Flags {
     pub search_model: Option<String>,
     #[command(flatten)]
     query: QueryLimits,
-    /// These two come from `serve`.
     #[arg(skip)]
-    pub allow: Vec<String>,
-    #[arg(skip)]
-    pub deny: Vec<String>,
+    rules: RuleFlags,
+}
+
+/// Only the commands that run the guard take these.
+#[derive(Args, Clone, Default)]
+#[command(next_help_heading = "Rules", about = None, long_about = None)]
+pub struct RuleFlags {
+    /// Let the tools whose name fits this run without consent
+    #[arg(long, value_name = "GLOB", value_delimiter = ',')]
+    allow: Vec<String>,
+    /// Hide the tools whose name fits this; it wins over --allow
+    #[arg(long, value_name = "GLOB", value_delimiter = ',')]
+    deny: Vec<String>,
 }
 
 /// As flags, and as `[query]` in `ferrule.toml`.
@@ -124,6 +133,10 @@ impl QueryLimits {
 }
 
 impl Flags {
+    pub fn with(&self, rules: &RuleFlags) -> Self {
+        Flags { rules: rules.clone(), ..self.clone() }
+    }
+
     /// Lists add to those of the config file, and single values replace its own.
     pub(super) fn add_to(&self, settings: &mut Settings) -> Result<(), String> {
         let built_in = &mut settings.built_in;
@@ -136,8 +149,8 @@ impl Flags {
         built_in.fetch.extend(self.fetch.iter().cloned());
         settings.timeout = self.timeout.or(settings.timeout);
         settings.search_model = self.search_model.clone().or(settings.search_model.take());
-        settings.rules.allow.extend(self.allow.iter().cloned());
-        settings.rules.deny.extend(self.deny.iter().cloned());
+        settings.rules.allow.extend(self.rules.allow.iter().cloned());
+        settings.rules.deny.extend(self.rules.deny.iter().cloned());
         for (mut name, launch) in self.remote(&mut settings.secrets)?.into_iter().chain(self.child()?) {
             while settings.servers.iter().any(|server| server.name == name) {
                 name.push('_');

@@ -19,8 +19,8 @@ use mcp_ferrule_gateway::{Rules, Traits};
 use mcp_ferrule_search::Model;
 
 pub use self::{
-    flags::{Flags, QueryLimits},
-    reader::Stamps,
+    flags::{Flags, QueryLimits, RuleFlags},
+    reader::{Stamps, read_text},
     secrets::secrets_in,
     variables::read_variable,
 };

@@ -26,6 +26,7 @@ struct File {
     databases: BTreeMap<String, String>,
     query: QueryLimits,
     rules: RuleTable,
+    descriptions: BTreeMap<String, String>,
     search: SearchTable,
     results: ResultTable,
     audit: AuditTable,
@@ -143,7 +144,16 @@ pub(super) fn load(path: &Path, text: &str, reader: &mut Reader) -> Result<Setti
     let folder = model.as_ref().and_then(|path| scope.path(path, reader).ok()).filter(|folder| folder.is_dir());
     let search_model = folder.map(|folder| folder.display().to_string()).or(model);
     let calls_per_minute = file.calls_per_minute.map(u32::from);
-    let rules = Rules { allow, ask, deny, flows, calls_per_minute, search, results: file.results.into() };
+    let rules = Rules {
+        allow,
+        ask,
+        deny,
+        flows,
+        calls_per_minute,
+        search,
+        descriptions: file.descriptions,
+        results: file.results.into(),
+    };
     let keep_days = file.audit.keep_days.map(u32::from);
     Ok(Settings { built_in, servers, rules, timeout: file.timeout, search_model, keep_days, ..Settings::default() })
 }

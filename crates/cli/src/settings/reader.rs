@@ -41,17 +41,21 @@ impl<'a> Reader<'a> {
 
     pub fn text(&mut self, path: &Path) -> Result<String, String> {
         self.stamps.0.push(stamp(path));
-        let (mut bytes, cannot) =
-            (Vec::new(), |why: &dyn std::fmt::Display| format!("Cannot read {}: {why}", path.display()));
-        let file = std::fs::File::open(path).map_err(|why| cannot(&why))?;
-        file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes).map_err(|why| cannot(&why))?;
-        if bytes.len() as u64 > MAX_FILE_BYTES {
-            return Err(cannot(&"it is larger than 64 MiB"));
-        }
-        match encoding_rs::UTF_8.decode(&bytes) {
-            (text, _, false) if !text.contains('\0') => Ok(text.into_owned()),
-            _ => Err(cannot(&"it is not UTF-8 text; save it as UTF-8")),
-        }
+        read_text(path)
+    }
+}
+
+pub fn read_text(path: &Path) -> Result<String, String> {
+    let (mut bytes, cannot) =
+        (Vec::new(), |why: &dyn std::fmt::Display| format!("Cannot read {}: {why}", path.display()));
+    let file = std::fs::File::open(path).map_err(|why| cannot(&why))?;
+    file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes).map_err(|why| cannot(&why))?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        return Err(cannot(&"it is larger than 64 MiB"));
+    }
+    match encoding_rs::UTF_8.decode(&bytes) {
+        (text, _, false) if !text.contains('\0') => Ok(text.into_owned()),
+        _ => Err(cannot(&"it is not UTF-8 text; save it as UTF-8")),
     }
 }
 

@@ -33,7 +33,7 @@ pub struct Sources {
     mode: Mode,
     store: Store,
     pub audit: Audit,
-    gateway: Gateway,
+    pub gateway: Gateway,
     /// Stands in for the gateway when there is one server and no guard, so that nothing at all is changed.
     bridge: Option<Arc<Bridge>>,
     built_in: built_in::Opened,

@@ -37,6 +37,7 @@ pub struct Audit(Arc<Shared>);
 struct Shared {
     store: Store,
     secrets: RwLock<Secrets>,
+    request: RwLock<Option<String>>,
     /// Tells this process's conversations from those of others.
     process: String,
     /// Each open entry holds a clone.
@@ -49,6 +50,7 @@ impl Audit {
         Audit(Arc::new(Shared {
             store,
             secrets: RwLock::default(),
+            request: RwLock::default(),
             process: mcp_ferrule::random_id()[..8].into(),
             open_entries: Arc::default(),
         }))
@@ -58,6 +60,11 @@ impl Audit {
     pub fn redact(&self, secrets: impl IntoIterator<Item = String>) {
         let mut known = self.0.secrets.write();
         *known = known.and(secrets);
+    }
+
+    /// Records the start of what the user has asked our own agent, as `client.request` of the calls that follow.
+    pub fn note_request(&self, text: &str) {
+        *self.0.request.write() = Some(self.without_secrets(text).chars().take(2000).collect());
     }
 
     /// Waits, briefly, until the calls that were just cancelled are on record.
@@ -96,7 +103,18 @@ impl Audit {
                 .conversation
                 .as_ref()
                 .map(|conversation| format!("{}-{}", self.0.process, conversation.id())),
-            client: info.client.as_ref().map(clean),
+            client: match &*self.0.request.read() {
+                Some(text) => Some(clean(
+                    &info
+                        .client
+                        .as_ref()
+                        .and_then(Json::members)
+                        .unwrap_or_default()
+                        .with("request", text.as_str())
+                        .to_json(),
+                )),
+                None => info.client.as_ref().map(clean),
+            },
             method: request.method.as_str().to_owned(),
             tool: secrets.text(&request.target().unwrap_or_default()),
             arguments: request.params.get("arguments").map(clean),

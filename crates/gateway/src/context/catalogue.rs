@@ -31,8 +31,8 @@ pub(crate) struct Catalogue {
     summary: OnceLock<String>,
 }
 
-fn description(route: &Route) -> String {
-    let definition = &route.item.definition;
+pub(super) fn description(route: &Route) -> String {
+    let definition = route.shown.members().unwrap_or_default();
     definition.get_str("description").or(definition.get_str("title")).unwrap_or_default().into_owned()
 }
 

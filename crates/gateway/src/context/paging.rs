@@ -92,8 +92,11 @@ fn find(text: &str, wanted: &str, offset: usize, budget: usize) -> Result<Page, 
 }
 
 /// The value at `pointer`, exactly as it is written.
-fn select(text: String, pointer: &str) -> Result<String, String> {
-    let mut value = Json::from_text(text).map_err(|_| "This result is not JSON; use `search` or `offset`")?;
+fn select(text: &str, pointer: &str) -> Result<String, String> {
+    // Several values in a row, as from several blocks, count as a list.
+    let values: Result<Vec<Json>, _> = serde_json::Deserializer::from_str(text).into_iter().collect();
+    let values = values.map_err(|_| "This result is not JSON; use `search` or `offset`")?;
+    let mut value = if let [only] = &values[..] { only.clone() } else { Json::array(&values) };
     let steps =
         pointer.trim_start_matches('#').strip_prefix('/').ok_or("`pointer` must start with /, as in /items/0/name")?;
     for step in steps.split('/').map(|step| step.replace("~1", "/").replace("~0", "~")) {
@@ -123,7 +126,7 @@ fn look_into(
 ) -> Result<Page, String> {
     let (text, offset) = (String::from_utf8(bytes).map_err(|why| why.to_string())?, offset.unwrap_or(0));
     let text = match pointer {
-        Some(pointer) => select(text, &pointer)?,
+        Some(pointer) => select(&text, &pointer)?,
         None => text,
     };
     match search {

@@ -7,7 +7,11 @@ use serde::Deserialize;
 use serde_json::json;
 use wildmatch::WildMatch;
 
-use super::{CALL_TOOL, READ_RESULT, SEARCH_TOOLS, arguments_of, catalogue::Catalogue, paging, trimming};
+use super::{
+    CALL_TOOL, READ_RESULT, SEARCH_TOOLS, arguments_of,
+    catalogue::{Catalogue, description},
+    paging, tokens, trimming,
+};
 use crate::{
     Gateway,
     gateway::Config,
@@ -48,9 +52,23 @@ fn hit(route: &Arc<Route>) -> String {
     let definition = &route.item.definition;
     let mut schema = definition.get("inputSchema").and_then(Json::members).unwrap_or_default();
     schema.remove("$schema");
-    let (about, schema) = (definition.get_str("description").unwrap_or_default(), schema.to_json());
+    let (about, schema) = (description(route), schema.to_json());
     let kind = if route.item.claims_read_only { "(read-only)" } else { "-" };
     format!("{} {kind} {}\n  arguments: {schema}", flat(&route.name), flat(&about))
+}
+
+/// As many whole hits as fit in `budget`, and the names of the rest.
+fn within(hits: &[Arc<Route>], budget: usize) -> String {
+    let mut left = budget.saturating_sub(40 * hits.len());
+    let show = |(place, route): (usize, &Arc<Route>)| {
+        let whole = hit(route);
+        if place > 0 && !tokens::fits(&whole, left) {
+            return format!("{} (search for this name to see it)", route.name);
+        }
+        left = left.saturating_sub(tokens::estimate(&whole));
+        whole
+    };
+    hits.iter().enumerate().map(show).collect::<Vec<_>>().join("\n")
 }
 
 /// The call that a call to `call_tool` stands for.
@@ -84,7 +102,7 @@ impl Gateway {
 
     pub(crate) async fn listed_tools(&self, config: &Config, table: &Table) -> Result<Json, Error> {
         let catalogue = self.catalogue(config, table).await?;
-        let is_searched = catalogue.routes.len() > config.rules.search.above && !config.policy.denies(SEARCH_TOOLS);
+        let is_searched = catalogue.routes.len() > config.rules.search.above && !config.policy.denies_own(SEARCH_TOOLS);
         let in_view: Vec<_> = config.rules.search.in_view.iter().map(|glob| WildMatch::new(glob)).collect();
         let is_listed = |route: &&Arc<Route>| {
             !is_searched || route.source.backend.is_built_in() || in_view.iter().any(|glob| glob.matches(&route.name))
@@ -93,9 +111,14 @@ impl Gateway {
             catalogue.routes.iter().filter(is_listed).map(|route| trimming::listed(route)).collect();
         if is_searched {
             config.meaning.iter().for_each(|meaning| drop(catalogue.prepare(meaning, self.0.audit.store())));
-            tools.extend(definitions(&catalogue).into_iter().take(if config.policy.denies(CALL_TOOL) { 1 } else { 2 }));
+            tools.extend(definitions(&catalogue).into_iter().take(if config.policy.denies_own(CALL_TOOL) {
+                1
+            } else {
+                2
+            }));
         }
-        if config.router.sources.iter().any(|source| trimming::applies_to(source)) && !config.policy.denies(READ_RESULT)
+        if config.router.sources.iter().any(|source| trimming::applies_to(source))
+            && !config.policy.denies_own(READ_RESULT)
         {
             tools.push(paging::definition());
         }
@@ -128,7 +151,7 @@ impl Gateway {
         let text = if hits.is_empty() {
             "No tool has any of these words.".into()
         } else {
-            hits.iter().map(hit).collect::<Vec<_>>().join("\n")
+            within(&hits, config.rules.results.budget_of(SEARCH_TOOLS))
         };
         Ok(Reply::Complete(ToolOutput::new(text).into_result()))
     }

@@ -34,7 +34,11 @@ fn cost(bytes: &[u8]) -> usize {
             (Kind::Upper, Kind::Lower) if run > 1 => 60,
             (Kind::Upper, Kind::Lower) => 0,
             (Kind::Lower, Kind::Lower) => {
-                if run < 10 { 0 } else { 15 }
+                if run < 10 {
+                    0
+                } else {
+                    15
+                }
             }
             (Kind::Upper, Kind::Upper) => 12,
             // Mixed case is most often a hash or Base64, which no vocabulary knows.
@@ -65,7 +69,11 @@ fn cost(bytes: &[u8]) -> usize {
             (Kind::Mark, Kind::Lower | Kind::Upper) if run == 1 => 45,
             (Kind::Mark, Kind::Space) => 0,
             (_, Kind::Space) => {
-                if *byte == b' ' { 0 } else { 90 }
+                if *byte == b' ' {
+                    0
+                } else {
+                    90
+                }
             }
             _ => 100,
         };
@@ -74,7 +82,8 @@ fn cost(bytes: &[u8]) -> usize {
     total
 }
 
-pub(crate) fn estimate(text: &str) -> usize {
+/// About how many tokens `text` has.
+pub fn estimate(text: &str) -> usize {
     let bytes = text.as_bytes();
     if bytes.len() <= WINDOWS * WINDOW_BYTES {
         return cost(bytes).div_ceil(100).min(bytes.len());

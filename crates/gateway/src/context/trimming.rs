@@ -9,6 +9,10 @@ use super::{READ_RESULT, Results, paging::SCHEME, text_block, tokens};
 use crate::{Gateway, Source, guard::marking::Origin, router::Route};
 
 const PREVIEW_TOKENS: usize = 400;
+/// What marking adds to each block.
+const BLOCK_TOKENS: usize = 35;
+/// Among so few blocks, links stay where they are.
+const FEW_BLOCKS: usize = 20;
 /// The member of the structured content that stands in for one that was kept.
 const STAND_IN: &str = "keptResult";
 
@@ -44,30 +48,44 @@ fn widened(mut own: Object) -> Object {
     wider.with("anyOf", Json::array(&[moved(&own.to_json()), stand_in]))
 }
 
-/// A schema whose references to its own root lead to where that now is. One with an `$id` is a root of its own.
+/// A schema whose references to its own root lead to where that now is.
 fn moved(schema: &Json) -> Json {
-    let member = |(key, value): (&str, &Json)| match value
-        .as_str()
-        .filter(|target| key == "$ref" && (target == "#" || target.starts_with("#/")))
-    {
-        Some(target) => (key.to_owned(), Json::string(&format!("#/anyOf/0{}", &target[1..]))),
-        None => (key.to_owned(), moved(value)),
-    };
-    match (schema.members(), schema.items()) {
-        (Some(members), _) if members.get_str("$id").is_none() => {
-            members.iter().map(member).collect::<Object>().to_json()
-        }
-        (_, Some(items)) => Json::array(&items.iter().map(moved).collect::<Vec<_>>()),
-        _ => schema.clone(),
+    if let Some(schemas) = schema.items() {
+        return Json::array(&schemas.iter().map(moved).collect::<Vec<_>>());
     }
+    // One with an `$id` that is more than an anchor is a root of its own.
+    let Some(members) = schema.members().filter(|it| it.get_str("$id").is_none_or(|id| id.starts_with('#'))) else {
+        return schema.clone();
+    };
+    let each = |members: Object, change: &dyn Fn(&str, &Json) -> Json| {
+        members.iter().map(|(key, value)| (key.to_owned(), change(key, value))).collect::<Object>().to_json()
+    };
+    each(members, &|key, value| match (key, value.as_str(), value.members()) {
+        ("$ref", Some(target), _) if target == "#" || target.starts_with("#/") => {
+            Json::string(&format!("#/anyOf/0{}", &target[1..]))
+        }
+        ("properties" | "$defs" | "definitions", _, Some(named)) => each(named, &|_, schema| moved(schema)),
+        ("const" | "default" | "enum" | "examples", ..) => value.clone(),
+        _ => moved(value),
+    })
 }
 
-/// The text of a block, unless it is an image, audio, a link or binary.
-fn text_of(block: &Json) -> Option<String> {
-    let block = block.members()?;
-    let resource = block.get("resource").and_then(Json::members).unwrap_or_default();
-    let embedded = || Some(format!("[resource {}]\n{}", resource.get_str("uri")?, resource.get_str("text")?));
-    block.get_str("text").map(String::from).or_else(embedded)
+/// What a model would read of a block. `None` for images, audio, binary data, and what is meant for the user alone.
+fn text_of(block: &Json, counts_links: bool) -> Option<String> {
+    let members = block.members().unwrap_or_default();
+    let resource = members.get("resource").and_then(Json::members).unwrap_or_default();
+    let audience = members.get("annotations").and_then(|it| it.get("audience")?.decode::<Vec<String>>().ok());
+    let passes = match members.get_str("type").as_deref() {
+        Some("image" | "audio") => true,
+        Some("resource_link") => !counts_links,
+        _ => {
+            resource.get("blob").is_some()
+                && !resource.get_str("mimeType").is_some_and(|kind| kind.starts_with("text/"))
+        }
+    };
+    // A block with no text that can be decoded is kept as its JSON.
+    let text = || members.get_str("text").or(resource.get_str("text")).map_or_else(|| block.to_string(), String::from);
+    (!passes && audience.is_none_or(|audience| audience != ["user"])).then(text)
 }
 
 impl Gateway {
@@ -85,11 +103,12 @@ impl Gateway {
             return Ok(Vec::new());
         }
         let (mut texts, mut blocks) = (Vec::new(), result.get("content").and_then(Json::items).unwrap_or_default());
-        blocks.retain(|block| text_of(block).map(|text| texts.push(text)).is_none());
+        let counts_links = blocks.len() > FEW_BLOCKS;
+        blocks.retain(|block| text_of(block, counts_links).map(|text| texts.push(text)).is_none());
         let (text, mut added) = (texts.join("\n"), Vec::new());
         // A client shows its model the text or the structured content, so each has the whole budget.
         let mut kept = None;
-        if !tokens::fits(&text, budget) {
+        if !tokens::fits(&text, budget.saturating_sub(BLOCK_TOKENS * texts.len().saturating_sub(1))) {
             let preview = tokens::start_of(&text, PREVIEW_TOKENS.min(budget / 2));
             blocks.insert(0, text_block(preview));
             result.set("content", Json::array(&blocks));
@@ -106,6 +125,12 @@ impl Gateway {
             result.set("structuredContent", json!({STAND_IN: stand_in}));
         }
         Ok(added)
+    }
+
+    /// Keeps `text` for the local user, and gives the URI that `read_result` finds it under.
+    pub async fn keep_text(self, text: String) -> Option<String> {
+        let (origin, cx) = (Origin::untrusted("an earlier result"), Context::default());
+        Some(self.keep(&text, "result", "", &origin, &cx, &mut Vec::new()).await.ok()?["uri"].as_str()?.to_owned())
     }
 
     /// Stores `text`, adds a notice and a link to `blocks`, and returns the same for structured content.
@@ -138,5 +163,30 @@ impl Gateway {
             json!({"type": "resource_link", "uri": uri, "name": what, "mimeType": "text/plain", "size": text.len()});
         blocks.extend([text_block(&notice), link.into()]);
         Ok(json!({"uri": uri, "notice": notice}))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_real_references_move() {
+        let schema =
+            |to: &str| json!({"$id": "#rows", "properties": {"enum": {"$ref": to}}, "enum": [{"$ref": "#/a"}]});
+        assert_eq!(moved(&schema("#/$defs/r").into()), schema("#/anyOf/0/$defs/r").into());
+    }
+
+    #[test]
+    fn all_that_a_model_would_read_counts() {
+        for (block, counts) in [
+            (r#"{"type":"text","text":"cut \ud83d"}"#, true),
+            (r#"{"type":"resource_link","uri":"x:y"}"#, true),
+            (r#"{"type":"resource","resource":{"mimeType":"text/csv","blob":"AAAA"}}"#, true),
+            (r#"{"type":"text","text":"a","annotations":{"audience":["user"]}}"#, false),
+            (r#"{"type":"audio","data":"AAAA"}"#, false),
+        ] {
+            assert_eq!(text_of(&Json::literal(block), true).is_some(), counts, "{block}");
+        }
     }
 }

@@ -1,6 +1,9 @@
 //! What the settings say of a tool.
 
-use std::sync::{Arc, OnceLock};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, OnceLock},
+};
 
 use wildmatch::WildMatch;
 
@@ -22,6 +25,8 @@ pub struct Rules {
     pub flows: Vec<(String, String)>,
     /// The most calls that one caller may make in a minute.
     pub calls_per_minute: Option<u32>,
+    /// Descriptions to show in place of the servers' own, by a tool's full name.
+    pub descriptions: BTreeMap<String, String>,
     /// When tools are searched for.
     pub search: Search,
     /// When results are kept in place of being shown.
@@ -97,6 +102,11 @@ impl Policy {
     /// Whether `name` is denied, whether or not there is such a tool.
     pub fn denies(&self, name: &str) -> bool {
         self.deny.iter().any(|glob| glob.matches(name))
+    }
+
+    /// The gateway's own tools are not caught by a rule such as `read_*`, which is meant for others.
+    pub fn denies_own(&self, tool: &str) -> bool {
+        self.deny.iter().any(|glob| [tool, "*"].contains(&&*glob.pattern()))
     }
 
     pub fn allows_flow(&self, from: &str, to: &Source) -> bool {

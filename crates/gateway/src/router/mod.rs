@@ -5,7 +5,7 @@ mod lists;
 pub(crate) mod names;
 
 use std::{
-    collections::{HashSet, hash_map::Entry},
+    collections::{BTreeMap, HashSet, hash_map::Entry},
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::SeqCst},
@@ -118,6 +118,7 @@ pub(crate) struct Router {
     tables: [RwLock<Arc<Table>>; 4],
     /// With more tools than this, search takes its names. `None` if the gateway has no tools of its own.
     search_above: Option<usize>,
+    pub descriptions: BTreeMap<String, String>,
 }
 
 fn is_not_found(error: &Error) -> bool {
@@ -126,7 +127,13 @@ fn is_not_found(error: &Error) -> bool {
 
 impl Router {
     pub fn new(hub: Arc<Hub>, sources: Vec<Source>, search_above: Option<usize>) -> Self {
-        Router { sources: sources.into_iter().map(Arc::new).collect(), hub, tables: Default::default(), search_above }
+        Router {
+            sources: sources.into_iter().map(Arc::new).collect(),
+            hub,
+            tables: Default::default(),
+            search_above,
+            descriptions: BTreeMap::new(),
+        }
     }
 
     /// The sources whose items of this kind are kept. A folder may hold more files than are worth keeping.
@@ -186,7 +193,12 @@ impl Router {
                 name = names::distinct(source, &item.own_name);
             }
             if let Entry::Vacant(slot) = table.by_name.entry(name.clone()) {
-                let shown = item.definition.clone().with(list.key(), name.as_str()).to_json();
+                let mut shown = item.definition.clone().with(list.key(), name.as_str());
+                self.descriptions
+                    .get(&name)
+                    .filter(|_| list == List::Tools)
+                    .inspect(|text| shown.set("description", text.as_str()));
+                let shown = shown.to_json();
                 let route = Arc::new(Route { name, source: (*source).clone(), item: item.clone(), shown });
                 slot.insert(route.clone());
                 placed.push((index, route));

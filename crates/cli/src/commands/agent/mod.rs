@@ -1,0 +1,118 @@
+//! The commands that run a model: `ask`, `chat` and `eval`.
+
+mod ask;
+mod chat;
+mod eval;
+mod host;
+mod steps;
+
+use std::{path::PathBuf, sync::Arc};
+
+use clap::Args;
+use mcp_ferrule::Client;
+use mcp_ferrule_agent::{Agent, Options, Provider};
+use mcp_ferrule_gateway::Mode;
+use serde_json::Value;
+
+use self::host::Keyboard;
+pub use self::{ask::Ask, chat::Chat, eval::Eval};
+use crate::{
+    exit::{Exit, Failure},
+    settings::{Flags, RuleFlags, read_variable},
+    sources::Sources,
+};
+
+#[derive(Args)]
+#[command(next_help_heading = "Model")]
+struct AgentFlags {
+    /// An OpenAI-compatible API [default: DeepSeek's]
+    #[arg(long, value_name = "URL")]
+    base_url: Option<String>,
+    /// The model's name
+    #[arg(long, default_value = Provider::DEEPSEEK_MODEL)]
+    model: String,
+    /// The variable that holds the key [default: DEEPSEEK_API_KEY for DeepSeek, and no key for others]
+    #[arg(long, value_name = "NAME")]
+    api_key_env: Option<String>,
+    /// The system prompt
+    #[arg(long, value_name = "TEXT")]
+    system: Option<String>,
+    /// Add this to each request, such as temperature=0
+    #[arg(long, value_name = "KEY=VALUE", value_parser = parameter)]
+    param: Vec<(String, Value)>,
+    /// The most replies of the model to one question
+    #[arg(long, value_name = "N", default_value_t = Options::default().max_turns, value_parser = clap::value_parser!(u32).range(1..))]
+    max_turns: u32,
+    /// The size of the model's context [default: 1000000 for DeepSeek, and 128000 for others]
+    #[arg(long, value_name = "N")]
+    context_tokens: Option<u64>,
+    #[command(flatten)]
+    rules: RuleFlags,
+    #[command(flatten)]
+    sources: Flags,
+}
+
+fn parameter(text: &str) -> Result<(String, Value), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("write it as KEY=VALUE")?;
+    Ok((key.into(), serde_json::from_str(value).unwrap_or(value.into())))
+}
+
+/// A model, and the guarded sources as its client sees them.
+struct Session {
+    sources: Sources,
+    provider: Provider,
+    client: Client,
+    options: Options,
+    /// `None` if there is no terminal, and so nobody to ask.
+    keyboard: Option<Keyboard>,
+}
+
+impl Session {
+    fn agent(&self) -> Agent {
+        Agent::new(self.provider.clone(), self.client.clone(), self.options.clone())
+    }
+}
+
+impl AgentFlags {
+    fn provider(&self) -> Result<(Provider, Option<String>), Failure> {
+        let url = self.base_url.as_deref().unwrap_or(Provider::DEEPSEEK_URL);
+        let new = |key| Provider::new(url, &self.model, key).map_err(|why| Exit::Usage.because(why));
+        let variable = self.api_key_env.as_deref().or(new(None)?.is_deepseek().then_some("DEEPSEEK_API_KEY"));
+        // Whoever has put the key itself here must not see it again in a log.
+        if variable.is_some_and(|name| !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')) {
+            return Err(Exit::Usage.because("--api-key-env takes the name of a variable, and not the key"));
+        }
+        let key = variable.map(read_variable).transpose();
+        let key = key.map_err(|why| {
+            Exit::Usage.because(format!("{why} to the API key, or name another provider with --base-url"))
+        })?;
+        let mut provider = new(key.clone())?;
+        provider.parameters.extend(self.param.iter().cloned());
+        Ok((provider, key))
+    }
+
+    /// Opens a session for `work`, and closes it however that ends.
+    async fn with_session(&self, work: impl AsyncFnOnce(&Session) -> Result<(), Failure>) -> Result<(), Failure> {
+        let (provider, key) = self.provider()?;
+        let sources = Sources::open(&self.sources.with(&self.rules), Mode::Guarded, false).await?;
+        sources.audit.redact(key);
+        let (keyboard, gateway) = (Keyboard::open(), sources.gateway.clone());
+        let options = Options {
+            system: self.system.clone(),
+            max_turns: self.max_turns,
+            context_tokens: self.context_tokens.unwrap_or(if provider.is_deepseek() {
+                1_000_000
+            } else {
+                Options::default().context_tokens
+            }),
+            keeper: Some(Arc::new(move |text| Box::pin(gateway.clone().keep_text(text)))),
+            on_progress: Arc::new(super::inspect::show_progress),
+        };
+        let root = sources.settings.built_in.files.clone().unwrap_or(PathBuf::from("."));
+        let client = host::answering(Client::local(sources.service.clone()), &root, keyboard.clone(), &provider);
+        let session = Session { client: client.connect().await?, sources, provider, options, keyboard };
+        let outcome = work(&session).await;
+        session.sources.close().await;
+        outcome
+    }
+}
