@@ -12,8 +12,8 @@ enum Operation {
     All,
 }
 
-/// Count the words, characters or lines of a text. A character is what a reader sees as one, spaces included.
-/// Each Chinese character counts as a word, and punctuation does not.
+/// Use it to count a text's words, characters or lines. A character is what a reader sees as one, spaces too.
+/// Each Chinese character counts as a word; punctuation does not.
 #[tool(read_only, closed_world)]
 pub fn analyze_text(text: String, #[arg(default = Operation::All)] operation: Operation) -> String {
     type Count = fn(&str) -> usize;

@@ -3,7 +3,7 @@
 use jiff::{Timestamp, tz::TimeZone};
 use mcp_ferrule::{excerpt, nearest, prelude::*};
 
-/// Get the current date and time in ISO 8601 with its UTC offset, and the day of the week.
+/// Get the date, time (ISO 8601 with UTC offset) and weekday. Use it when you need "now".
 #[tool(read_only, closed_world)]
 pub fn get_current_time(
     /// An IANA name such as `Asia/Shanghai` or `UTC`. Default: the local zone

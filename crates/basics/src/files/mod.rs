@@ -26,7 +26,7 @@ impl Folder {
     }
 }
 
-/// List a folder: a line for each entry, with `/` after folders and the size in bytes after files.
+/// List a folder, with `/` after folders and the size in bytes after files. Use it to find a file.
 #[tool(read_only, closed_world)]
 fn list_directory(
     folder: State<Folder>,
@@ -57,7 +57,7 @@ fn list_directory(
     Ok(text)
 }
 
-/// Read a text file or an image. A long file comes in parts.
+/// Use it to read a text file (in parts if long) or image.
 #[tool(read_only, closed_world)]
 fn read_file(
     folder: State<Folder>,
