@@ -53,6 +53,7 @@ struct Gateway {
     list: Value,
     /// How long it took until every vector was there.
     indexing: Duration,
+    _config: tempfile::TempDir,
 }
 
 impl Gateway {
@@ -67,12 +68,14 @@ impl Gateway {
         let mut wire =
             Wire::spawn(Command::new(FERRULE).args(["serve", "--search-model", model, "--config"]).arg(config));
         let list = wire.ask(modern(1, "tools/list", json!({})))["result"].take();
-        let (mut gateway, started) = (Gateway { wire, list, indexing: Duration::ZERO }, Instant::now());
+        let (mut gateway, started) =
+            (Gateway { wire, list, indexing: Duration::ZERO, _config: folder }, Instant::now());
         // Without vectors, a query of unknown words has no hits.
         while model != "none" && !gateway.search("qqqzzz")?.0.iter().any(|name| name.contains("__")) {
             std::thread::sleep(Duration::from_millis(200));
         }
-        Ok(Gateway { indexing: started.elapsed(), ..gateway })
+        gateway.indexing = started.elapsed();
+        Ok(gateway)
     }
 
     /// The names of the hits, and the milliseconds.

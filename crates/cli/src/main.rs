@@ -57,6 +57,9 @@ enum Command {
     /// Talk to a model that has the tools
     #[command(after_help = "Example: ferrule chat --config .mcp.json")]
     Chat(agent::Chat),
+    /// Review the tools for what misleads a model
+    #[command(after_help = "Example: ferrule lint -- npx -y @modelcontextprotocol/server-everything")]
+    Lint(inspect::Inspect),
     /// Check which tools a model picks for a file of requests, without running any
     #[command(after_help = "Example: ferrule eval --basics examples/eval.jsonl")]
     Eval(agent::Eval),
@@ -89,6 +92,7 @@ impl Command {
             Command::Prompt(invoke) => invoke.prompt().await,
             Command::Ask(ask) => ask.run().await,
             Command::Chat(chat) => chat.run().await,
+            Command::Lint(inspect) => inspect.lint().await,
             Command::Eval(eval) => eval.run().await,
             Command::Approve(approve) => approve.run().await,
             Command::Audit(audit) => audit.run().await,

@@ -8,7 +8,8 @@ use mcp_ferrule::{
     model::{Content, Progress, Tool, ToolOutput},
     schema,
 };
-use mcp_ferrule_gateway::Mode;
+use mcp_ferrule_gateway::{Mode, estimate_tokens};
+use mcp_ferrule_lint::Severity;
 use serde_json::Value;
 
 use crate::{
@@ -20,7 +21,7 @@ use crate::{
 
 #[derive(Args)]
 pub struct Inspect {
-    /// Print the server's JSON, exactly
+    /// Print JSON, with the server's own exactly as it came
     #[arg(long)]
     json: bool,
     #[command(flatten)]
@@ -117,6 +118,21 @@ impl Inspect {
 
     pub async fn tools(&self) -> Result<(), Failure> {
         self.list(&[Method::ListTools], async |client| Ok(client.tools().await?.iter().map(show_tool).collect())).await
+    }
+
+    pub async fn lint(&self) -> Result<(), Failure> {
+        self.with_client(async |client, sources| {
+            sources.servers().await.into_iter().try_for_each(|(_, started)| started)?;
+            let report = mcp_ferrule_lint::review(&client.list(Method::ListTools).await?, estimate_tokens);
+            if self.json {
+                print_json(&Json::of(&report))?
+            } else {
+                print(&report.to_string())?
+            }
+            let has_errors = report.findings.iter().any(|finding| matches!(finding.severity, Severity::Error));
+            if has_errors { Err(Exit::ToolFailed.because("")) } else { Ok(()) }
+        })
+        .await
     }
 
     pub async fn resources(&self) -> Result<(), Failure> {

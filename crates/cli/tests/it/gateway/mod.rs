@@ -1,5 +1,6 @@
 //! `ferrule serve` with its guard on.
 
+mod agent;
 mod audit;
 mod configs;
 mod consent;
