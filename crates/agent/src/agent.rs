@@ -111,7 +111,7 @@ async fn run(client: &Client, options: &Options, call: &ToolCall) -> Result<Stri
 
 /// Some hosts fail to parse a call, and pass its markup on as text.
 fn is_call_markup(text: &str) -> bool {
-    text.contains("<｜DSML｜") || text.trim_start().starts_with("<tool_call>")
+    text.contains("<｜DSML｜") || (text.contains("</tool_call>") && !text.contains('`'))
 }
 
 impl Agent {
@@ -141,40 +141,44 @@ impl Agent {
     /// Works on `question` until the model answers. If the future is dropped, open calls are cancelled and the
     /// conversation can go on.
     pub async fn ask(&mut self, question: &str, report: &(dyn Fn(Event) + Sync)) -> Result<String, Error> {
-        self.work(question, report, false).await.map(|(answer, _)| answer)
+        self.work(question, report, None).await.map(|(answer, _)| answer)
     }
 
-    /// The first calls that the model makes for `request`. No tool runs, except the search for one.
-    pub async fn plan(&mut self, request: &str) -> Result<Vec<ToolCall>, Error> {
-        self.work(request, &|_| {}, true).await.map(|(_, calls)| calls)
+    /// The first calls that the model makes for `request`. No tool runs, except those in `harmless`.
+    pub async fn plan(&mut self, request: &str, harmless: &[&str]) -> Result<Vec<ToolCall>, Error> {
+        self.work(request, &|_| {}, Some(harmless)).await.map(|(_, calls)| calls)
     }
 
     async fn work(
         &mut self,
         question: &str,
         report: &(dyn Fn(Event) + Sync),
-        is_dry: bool,
+        only: Option<&[&str]>,
     ) -> Result<(String, Vec<ToolCall>), Error> {
         self.functions.renew(&self.client.tools().await?);
         self.messages.push(json!({"role": "user", "content": question}));
-        for _ in 0..self.options.max_turns {
-            let completion = self.next_reply(report).await?;
+        for turn in 0..self.options.max_turns {
+            // A question that is refused would otherwise fail every later one too.
+            let completion =
+                self.next_reply(report).await.inspect_err(|_| drop(self.messages.pop_if(|_| turn == 0)))?;
             let (text, finish) = (completion.text().to_owned(), completion.finish.clone().unwrap_or_default());
             self.usage += completion.usage;
             self.counted =
                 (completion.usage.prompt_tokens + completion.usage.completion_tokens, self.messages.len() + 1);
             let (message, mut calls) = completion.into_message();
             self.messages.push(message);
+            let reads: Vec<_> =
+                calls.iter().map(|call| self.functions.find(&call.name).is_some_and(|it| it.is_read_only)).collect();
             calls
                 .iter_mut()
                 .for_each(|call| call.name = self.functions.find(&call.name).map_or(&call.name, |it| &it.tool).clone());
             let is_cut = matches!(finish.as_str(), "length" | "content_filter");
-            let is_answer = calls.is_empty() && !is_cut && !is_call_markup(&text);
+            let is_answer = calls.is_empty() && !is_cut && !text.trim().is_empty() && !is_call_markup(&text);
             report(Event::Replied { is_answer });
-            if is_answer || (is_dry && calls.iter().any(|call| call.name != SEARCH)) {
+            if is_answer || only.is_some_and(|only| calls.iter().any(|call| !only.contains(&&*call.name))) {
                 return Ok((text, calls));
             } else if !calls.is_empty() {
-                self.make_calls(&calls, is_cut, report).await;
+                self.make_calls(&calls, &reads, is_cut, report).await;
             } else if is_cut {
                 let why = if finish == "length" {
                     "it reached the limit of tokens; raise max_tokens"
@@ -183,7 +187,11 @@ impl Agent {
                 };
                 return Err(Error::local(ErrorKind::Tool, format!("The model's answer is not whole: {why}")));
             } else {
-                let advice = "That call was written as text, so nothing ran. Make it again as a real tool call.";
+                let advice = if text.trim().is_empty() {
+                    "Your reply was empty. Give your answer."
+                } else {
+                    "That call was written as text, so nothing ran. Make it again as a real tool call."
+                };
                 self.messages.push(json!({"role": "user", "content": advice}));
             }
         }
@@ -200,7 +208,8 @@ impl Agent {
         let tokens =
             tokens + self.messages[covered..].iter().map(|message| message.to_string().len() as u64 / 3).sum::<u64>();
         if tokens > self.options.context_tokens / 4 * 3 {
-            self.make_room(tokens - self.options.context_tokens / 2).await;
+            let seen = self.messages.iter().rposition(|message| message["role"] == "assistant").unwrap_or(0);
+            self.make_room(tokens - self.options.context_tokens / 2, seen).await;
         }
         loop {
             let (mut request, functions) = (json!({"messages": self.messages}), self.functions.definitions());
@@ -211,18 +220,17 @@ impl Agent {
                 ["context length", "context size", "context window"].iter().any(|it| error.message().contains(it))
             };
             match self.provider.complete(request, report).await {
-                Err(error) if is_too_long(&error) && self.make_room(u64::MAX).await => {}
+                Err(error) if is_too_long(&error) && self.make_room(u64::MAX, self.messages.len()).await => {}
                 outcome => return outcome,
             }
         }
     }
 
-    /// Replaces the oldest results until about `tokens` are free. Each time breaks the provider's cache, so it frees
+    /// Replaces the oldest results in the first `count` messages until about `tokens` are free. Each time breaks the provider's cache, so it frees
     /// much at once. False if there was nothing to replace.
-    async fn make_room(&mut self, tokens: u64) -> bool {
-        let (unseen, mut freed) =
-            (self.messages.iter().rposition(|message| message["role"] == "assistant").unwrap_or(0), 0);
-        for message in self.messages[..unseen].iter_mut().filter(|message| message["role"] == "tool") {
+    async fn make_room(&mut self, tokens: u64, count: usize) -> bool {
+        let mut freed = 0;
+        for message in self.messages[..count].iter_mut().filter(|message| message["role"] == "tool") {
             let Some(text) = message["content"].as_str().filter(|text| freed < tokens && text.len() > SHORT_BYTES)
             else {
                 continue;
@@ -239,8 +247,8 @@ impl Agent {
     }
 
     /// Each call has an answer from the start, which is replaced as it goes on. So there is one whenever we are stopped.
-    async fn make_calls(&mut self, calls: &[ToolCall], is_cut: bool, report: &(dyn Fn(Event) + Sync)) {
-        let Agent { client, options, functions, messages, .. } = self;
+    async fn make_calls(&mut self, calls: &[ToolCall], reads: &[bool], is_cut: bool, report: &(dyn Fn(Event) + Sync)) {
+        let Agent { provider, client, options, functions, messages, .. } = self;
         let unmade = if is_cut {
             "Not run: your reply was cut off. Make the call again, shorter."
         } else {
@@ -248,8 +256,6 @@ impl Agent {
         };
         let first = messages.len();
         messages.extend(calls.iter().map(|call| json!({"role": "tool", "tool_call_id": call.id, "content": unmade})));
-        let reads: Vec<_> =
-            calls.iter().map(|call| functions.find(&call.name).is_some_and(|it| it.is_read_only)).collect();
         let places: Vec<_> = (0..calls.len()).filter(|_| !is_cut).collect();
         for group in places.chunk_by(|a, b| reads[*a] && reads[*b]) {
             let mut runs = Vec::new();
@@ -269,7 +275,7 @@ impl Agent {
                 if calls[place].name == SEARCH {
                     functions.mount(text);
                 }
-                messages[first + place]["content"] = json!(text);
+                messages[first + place]["content"] = json!(provider.without_key(text));
             }
         }
     }

@@ -80,7 +80,14 @@ impl Completion {
         if let Some(Value::Array(pieces)) = delta.remove("tool_calls") {
             pieces.into_iter().for_each(|piece| self.add_call(piece));
         }
+        if let Some(Value::Array(parts)) = delta.get("content") {
+            delta["content"] = parts.iter().filter_map(|part| part["text"].as_str()).collect::<String>().into();
+        }
         let text = delta.get("content").and_then(Value::as_str).unwrap_or_default().to_owned();
+        if delta.contains_key("reasoning_content") && delta["reasoning_content"].is_null() {
+            // DeepSeek wants it back even where there was none.
+            delta["reasoning_content"] = json!("");
+        }
         merge(&mut self.message, "", &delta.into());
         text
     }
@@ -93,12 +100,26 @@ impl Completion {
         let has_name = piece
             .get("function")
             .is_some_and(|function| function["name"].as_str().is_some_and(|name| !name.is_empty()));
-        let continues = |(own, call): &&mut (Option<u64>, Value)| match &id {
-            Some(id) => (index.is_none() || *own == index) && (call["id"] == *id || call["id"].is_null()),
-            None => index.map_or(!has_name, |_| *own == index),
+        // A piece with a name starts a call, unless it repeats the name of one whose arguments are still coming.
+        let is_whole = |call: &Value| {
+            serde_json::from_str::<Value>(call["function"]["arguments"].as_str().unwrap_or("{}")).is_ok()
+        };
+        let continues = |(own, call): &&mut (Option<u64>, Value)| {
+            let is_same = id.as_ref().is_none_or(|id| call["id"] == *id || call["id"].is_null());
+            let is_open = call["function"]["name"].is_null()
+                || !is_whole(call)
+                || (has_name && piece["function"]["arguments"] == "");
+            if index.is_some() {
+                *own == index && (!has_name || (is_same && is_open))
+            } else {
+                is_same && (!has_name || (id.is_some() && is_open))
+            }
         };
         match self.calls.iter_mut().rfind(continues) {
-            Some((_, call)) => merge(call, "", &piece.into()),
+            Some((_, call)) => {
+                piece.retain(|key, _| key != "id" || call["id"].is_null());
+                merge(call, "", &piece.into());
+            }
             None => self.calls.push((index, piece.into())),
         }
     }
@@ -117,11 +138,6 @@ impl Completion {
         let (mut message, mut calls, mut written) =
             (self.message.as_object().cloned().unwrap_or_default(), Vec::<ToolCall>::new(), Vec::new());
         message.extend([("role".into(), json!("assistant")), ("content".into(), json!(self.text()))]);
-        // DeepSeek refuses a history without it, even where there was none.
-        message
-            .entry("reasoning_content")
-            .and_modify(|it| *it = json!(it.as_str().unwrap_or_default()))
-            .or_insert(Value::Null);
         message.retain(|_, value| !value.is_null());
         for (_, mut call) in self.calls {
             let id = call["id"].as_str().filter(|id| !id.is_empty() && calls.iter().all(|earlier| earlier.id != *id));
@@ -147,5 +163,32 @@ impl Completion {
         }
         message.extend((!written.is_empty()).then(|| ("tool_calls".into(), written.into())));
         (message.into(), calls)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn calls_are_told_apart_however_a_provider_numbers_them() {
+        let piece = |index: Value, id: &str, name: Value, arguments: &str| json!({"index": index, "id": id, "function": {"name": name, "arguments": arguments}});
+        let (none, zero, one, name) = (Value::Null, json!(0), json!(1), json!("f"));
+        for (pieces, wanted) in [
+            ([(&zero, "a", &name, ""), (&zero, "b", &none, "[1]")], &["[1]"][..]),
+            ([(&zero, "a", &name, "["), (&zero, "a", &name, "1]")], &["[1]"]),
+            ([(&none, "a", &name, "["), (&none, "", &none, "1]")], &["[1]"]),
+            ([(&none, "a", &name, "[1]"), (&none, "a", &name, "[2]")], &["[1]", "[2]"]),
+            ([(&zero, "", &name, "[1]"), (&zero, "", &name, "[2]")], &["[1]", "[2]"]),
+            ([(&zero, "a", &name, ""), (&one, "a", &name, "[2]")], &["{}", "[2]"]),
+        ] {
+            let mut completion = Completion::default();
+            for (index, id, name, arguments) in pieces {
+                completion.add(json!({"choices": [{"delta": {"tool_calls": [piece(index.clone(), id, name.clone(), arguments)]}}]}));
+            }
+            let calls = completion.into_message().1;
+            assert_eq!(calls.iter().map(|call| &*call.arguments).collect::<Vec<_>>(), wanted);
+            assert!(calls.iter().all(|call| call.name == "f") && calls.windows(2).all(|pair| pair[0].id != pair[1].id));
+        }
     }
 }

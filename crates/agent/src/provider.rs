@@ -44,7 +44,7 @@ fn failure(message: String) -> Error {
 fn reason(body: &str) -> String {
     let json: Value = serde_json::from_str(body).unwrap_or_default();
     let error = &json.get(0).unwrap_or(&json)["error"];
-    error["message"].as_str().or(error.as_str()).unwrap_or(body).chars().take(600).collect()
+    error["message"].as_str().or(error.as_str()).unwrap_or(body).to_owned()
 }
 
 fn broken(why: reqwest::Error) -> Setback {
@@ -97,22 +97,24 @@ impl Provider {
         Url::parse(Self::DEEPSEEK_URL).is_ok_and(|url| url.origin() == self.url.origin())
     }
 
+    pub(crate) fn without_key(&self, text: &str) -> String {
+        // A shorter one is a placeholder for a local server, and would be found in ordinary text.
+        self.key.iter().filter(|key| key.len() >= 8).fold(text.to_owned(), |text, key| text.replace(key, "[redacted]"))
+    }
+
     /// Gets a whole reply to `request`, which has `messages` and perhaps `tools`. What may pass is tried again.
     pub async fn complete(&self, mut request: Value, report: &(dyn Fn(Event) + Sync)) -> Result<Completion, Error> {
-        (request["model"], request["stream"], request["stream_options"]) =
-            (json!(self.model), json!(true), json!({"include_usage": true}));
+        (request["model"], request["stream"]) = (json!(self.model), json!(true));
         self.parameters.iter().for_each(|(key, value)| request[key] = value.clone());
+        if request["stream"] == true && request["stream_options"].is_null() {
+            request["stream_options"] = json!({"include_usage": true});
+        }
         if let Some(messages) = request["messages"].as_array_mut().filter(|_| self.is_deepseek()) {
             let bare = messages.iter_mut().filter(|it| it["role"] == "assistant" && it["reasoning_content"].is_null());
             bare.for_each(|message| message["reasoning_content"] = json!(""));
         }
         let (origin, mut attempt) = (self.url.origin().ascii_serialization(), 1);
-        let clean = |text: &str| {
-            self.key
-                .iter()
-                .filter(|key| !key.is_empty())
-                .fold(text.to_owned(), |text, key| text.replace(key, "[redacted]"))
-        };
+        let clean = |text: &str| self.without_key(text).chars().take(700).collect::<String>();
         loop {
             let (why, pause) = match self.attempt(&request, report).await {
                 Ok(completion) => return Ok(completion),
@@ -160,7 +162,7 @@ impl Provider {
         let completion = read(response, report).await?;
         match completion.finish.as_deref() {
             None => Err(Setback::Passing("the reply was cut off".into(), None)),
-            Some(reason @ ("insufficient_system_resource" | "aborted")) => {
+            Some(reason @ ("insufficient_system_resource" | "aborted" | "error")) => {
                 Err(Setback::Passing(format!("the reply was cut off: {reason}"), None))
             }
             Some(_) => Ok(completion),
@@ -169,8 +171,8 @@ impl Provider {
 }
 
 async fn read(mut response: Response, report: &(dyn Fn(Event) + Sync)) -> Result<Completion, Setback> {
-    let is_whole =
-        response.headers().get("content-type").is_some_and(|kind| kind.as_bytes().starts_with(b"application/json"));
+    // Some servers ignore `stream`, and some mislabel what they send.
+    let mut is_whole = None;
     let (mut completion, mut whole, mut length) = (Completion::default(), Vec::new(), 0);
     let mut add = |text: &str| match serde_json::from_str::<Value>(text) {
         Ok(chunk) if chunk["error"].is_null() => {
@@ -186,19 +188,23 @@ async fn read(mut response: Response, report: &(dyn Fn(Event) + Sync)) -> Result
         if length > MAX_REPLY_BYTES {
             return Err(too_large());
         }
-        if is_whole {
+        is_whole = is_whole.or(bytes.trim_ascii_start().first().map(|first| *first == b'{'));
+        if is_whole == Some(true) {
             whole.extend_from_slice(&bytes);
             continue;
         }
         while let Some(event) = decoder.next(&mut bytes) {
             match event.map_err(|_| too_large())? {
-                SseEvent::Message(event) if event.data.trim() == "[DONE]" => return Ok(completion),
+                SseEvent::Message(event) if event.data.trim() == "[DONE]" => {
+                    completion.finish.get_or_insert("stop".into());
+                    return Ok(completion);
+                }
                 SseEvent::Message(event) if !event.data.is_empty() => add(&event.data)?,
                 _ => {}
             }
         }
     }
-    if is_whole {
+    if is_whole == Some(true) {
         add(&String::from_utf8_lossy(&whole))?;
     }
     Ok(completion)

@@ -104,12 +104,17 @@ impl Gateway {
         reply
     }
 
-    /// Which of our own tools `request` calls. A server from the command line may have one of the same name.
+    /// Which of our own tools `request` calls.
     async fn own_tool(&self, config: &Config, request: &Request) -> Option<&'static str> {
         let name = request.target().ok().filter(|_| self.is_guarded() && request.method == Method::CallTool)?;
         let tool = OWN_TOOLS.into_iter().find(|tool| *tool == name && !config.policy.denies_own(tool))?;
-        let table = Box::pin(config.router.current_tools(|source| !source.is_prefixed)).await;
-        table.get(tool).is_none().then_some(tool)
+        Box::pin(self.is_own(tool)).await.then_some(tool)
+    }
+
+    /// Whether `tool` is one of the gateway's own. A server from the command line may have one of the same name.
+    pub async fn is_own(&self, tool: &str) -> bool {
+        OWN_TOOLS.contains(&tool)
+            && self.config().router.current_tools(|source| !source.is_prefixed).await.get(tool).is_none()
     }
 
     async fn call_own_tool(

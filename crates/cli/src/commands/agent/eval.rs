@@ -59,7 +59,8 @@ fn read_cases(path: &Path) -> Result<Vec<Case>, String> {
         .collect::<Vec<_>>()
         .join("\n");
     let cases: Result<Vec<_>, _> = serde_json::Deserializer::from_str(&lines).into_iter().collect();
-    let cases = cases.map_err(|why| format!("{}: {why}", path.display()))?;
+    let cases =
+        cases.map_err(|why| format!("{}: {why}. Write one case a line, with `request` and `tool`", path.display()))?;
     if cases.is_empty() { Err(format!("{} has no cases", path.display())) } else { Ok(cases) }
 }
 
@@ -98,9 +99,11 @@ impl Eval {
 
     async fn judge(&self, session: &Session, cases: &[Case]) -> Result<(), Failure> {
         let (mut results, mut passed, mut usage) = (Vec::new(), 0, Usage::default());
+        let harmless: &[&str] =
+            if session.sources.gateway.is_own("search_tools").await { &["search_tools"] } else { &[] };
         for Case { request, tool, arguments, .. } in cases {
             let mut agent = session.agent();
-            let calls: Vec<_> = match agent.plan(request).await {
+            let calls: Vec<_> = match agent.plan(request, harmless).await {
                 Err(error) if error.kind() == mcp_ferrule::ErrorKind::Tool => vec![json!({"error": error.message()})],
                 calls => calls?.iter().map(real_call).collect(),
             };

@@ -1,6 +1,6 @@
 //! Answers the questions of the guard and of servers, by asking the person at the terminal.
 
-use std::{io::IsTerminal, path::Path, sync::Arc};
+use std::path::Path;
 
 use mcp_ferrule::{
     ClientBuilder, Error,
@@ -8,48 +8,12 @@ use mcp_ferrule::{
     schema,
 };
 use mcp_ferrule_agent::{Provider, as_text};
-use rustyline::{Behavior, Config, DefaultEditor, error::ReadlineError};
 use serde_json::{Value, json};
-use tokio::sync::{Mutex, Notify, OwnedMutexGuard};
 
-use crate::terminal::{harmless, one_line};
-
-/// The terminal's input. While it reads, Ctrl-C is a key and no signal.
-#[derive(Clone)]
-pub(super) struct Keyboard {
-    editor: Arc<Mutex<DefaultEditor>>,
-    /// Held for all the fields of one form.
-    floor: Arc<Mutex<()>>,
-    interrupted: Arc<Notify>,
-}
+use super::Keyboard;
+use crate::terminal::harmless;
 
 impl Keyboard {
-    pub fn open() -> Option<Self> {
-        let config =
-            Some(Config::builder().behavior(Behavior::PreferTerm).build()).filter(|_| std::io::stdin().is_terminal());
-        let editor = Arc::new(Mutex::new(DefaultEditor::with_config(config?).ok()?));
-        Some(Keyboard { editor, floor: Arc::default(), interrupted: Arc::default() })
-    }
-
-    pub async fn editor(&self) -> OwnedMutexGuard<DefaultEditor> {
-        self.editor.clone().lock_owned().await
-    }
-
-    pub async fn line(&self, prompt: &str) -> Result<String, ReadlineError> {
-        let (mut editor, prompt) = (self.editor().await, harmless(&one_line(prompt)));
-        tokio::task::spawn_blocking(move || editor.readline(&prompt)).await.unwrap_or(Err(ReadlineError::Eof))
-    }
-
-    /// Waits for Ctrl-C at a question.
-    pub async fn interrupted(&self) {
-        self.interrupted.notified().await;
-    }
-
-    async fn answer(&self, prompt: &str) -> Result<String, Error> {
-        let line = self.line(prompt).await.inspect_err(|_| self.interrupted.notify_waiters());
-        line.map(|line| line.trim().to_owned()).map_err(|_| Error::internal("The user interrupted the question"))
-    }
-
     async fn agrees(&self, prompt: &str) -> Result<bool, Error> {
         Ok(matches!(&*self.answer(&format!("{prompt} [y/N] ")).await?.to_lowercase(), "y" | "yes"))
     }

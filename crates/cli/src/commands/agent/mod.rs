@@ -4,6 +4,7 @@ mod ask;
 mod chat;
 mod eval;
 mod host;
+mod keyboard;
 mod steps;
 
 use std::{path::PathBuf, sync::Arc};
@@ -14,7 +15,7 @@ use mcp_ferrule_agent::{Agent, Options, Provider};
 use mcp_ferrule_gateway::Mode;
 use serde_json::Value;
 
-use self::host::Keyboard;
+use self::keyboard::Keyboard;
 pub use self::{ask::Ask, chat::Chat, eval::Eval};
 use crate::{
     exit::{Exit, Failure},
@@ -112,6 +113,7 @@ impl AgentFlags {
         let client = host::answering(Client::local(sources.service.clone()), &root, keyboard.clone(), &provider);
         let session = Session { client: client.connect().await?, sources, provider, options, keyboard };
         let outcome = work(&session).await;
+        session.keyboard.iter().for_each(Keyboard::restore);
         session.sources.close().await;
         outcome
     }

@@ -71,16 +71,9 @@ impl Session {
         self.sources.audit.note_request(question);
         let steps = Mutex::new(Steps { streams: prints && std::io::stdout().is_terminal(), ..Steps::default() });
         let report = |event: Event| steps.lock().unwrap_or_else(PoisonError::into_inner).show(event);
-        let at_question = async {
-            match &self.keyboard {
-                Some(keyboard) => keyboard.interrupted().await,
-                None => std::future::pending().await,
-            }
-        };
         let answer = tokio::select! {
             biased;
             () = interrupted() => Err(Exit::Interrupted.because("Interrupted")),
-            () = at_question => Err(Exit::Interrupted.because("Interrupted")),
             answer = agent.ask(question, &report) => answer.map_err(Failure::from),
         };
         let mut steps = steps.into_inner().unwrap_or_else(PoisonError::into_inner);

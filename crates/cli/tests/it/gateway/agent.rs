@@ -139,7 +139,7 @@ fn found_tools_are_mounted_and_old_results_give_way() {
         json!([
             {"calls": [["search_tools", {"query": "repeat"}]]},
             {"calls": [["office__say", {"text": "word ".repeat(200)}]]},
-            {"calls": [["office__say", {}]], "tokens": 127_000},
+            {"calls": [["office__say", {"text": "long ".repeat(20_000)}]], "tokens": 127_000},
             {"text": "Done."},
         ]),
     );
@@ -147,6 +147,7 @@ fn found_tools_are_mounted_and_old_results_give_way() {
     let requests = model.requests();
     assert_eq!(requests[0]["tools"].as_array().unwrap().len(), 3);
     assert_has!(requests[1]["tools"][3], "office__say", "Repeats a phrase.");
+    assert_has!(model.results()[2], "long long", "too large to show", "[A link to ferrule://");
     let uri = model.results()[1].rsplit(' ').next().unwrap().trim_end_matches(']').to_owned();
     assert_has!(office.serve(&[]).call("read_result", json!({"uri": uri})), "word word");
 }
@@ -163,7 +164,7 @@ fn chat_in_a_terminal_asks_for_consent_and_goes_on_after_ctrl_c() {
     let model = Model::replying(
         &office,
         json!([
-            {"calls": [["office__write", {"text": "one"}]]},
+            {"calls": [["office__say", {"text": "slow", "pause": 1}], ["office__write", {"text": "one"}]]},
             {"text": "Written."},
             {"calls": [["office__hang", {}], ["office__write", {}]]},
             {"calls": [["office__write", {}]]},
@@ -174,6 +175,7 @@ fn chat_in_a_terminal_asks_for_consent_and_goes_on_after_ctrl_c() {
     );
     let steps = json!([
         ["you> ", "write\r"],
+        ["> office__say", "a\r"],
         ["\"text\": \"one\"", ""],
         ["Approve?", "y\r"],
         ["Written.", ""],
@@ -213,7 +215,7 @@ fn chat_in_a_terminal_asks_for_consent_and_goes_on_after_ctrl_c() {
         .env("FERRULE_HOME", office.path("state"))
         .ok();
     let (results, wanted) =
-        (model.results(), ["one", "interrupted", "Not run", "interrupted", "large red", "An old pond"]);
+        (model.results(), ["slow", "one", "interrupted", "Not run", "interrupted", "large red", "An old pond"]);
     assert_eq!((results.len(), office.runs("write")), (wanted.len(), 1));
     results.iter().zip(wanted).for_each(|(result, wanted)| assert_has!(result, wanted));
     assert_has!(model.requests().pop().unwrap()["messages"], "weather in San Diego");
