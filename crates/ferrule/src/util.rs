@@ -57,6 +57,14 @@ impl Background {
         let mut work = Box::pin(work);
         if poll_once(work.as_mut()).is_ready() { Background(None) } else { Self::spawn(work) }
     }
+
+    /// Unlike a drop, this returns only when the work has stopped on every thread.
+    pub async fn stop(mut self) {
+        if let Some(task) = self.0.take() {
+            task.abort();
+            let _ = task.await;
+        }
+    }
 }
 
 impl Drop for Background {

@@ -106,7 +106,11 @@ impl Handshake {
                 Ok(Object::new())
             }
             Method::Unsubscribe => {
-                self.listens.lock().remove(&Some(request.target()?.into_owned()));
+                let listening = self.listens.lock().remove(&Some(request.target()?.into_owned()));
+                if let Some(listening) = listening {
+                    // No update may follow the reply.
+                    listening.stop().await;
+                }
                 Ok(Object::new())
             }
             _ => {
