@@ -183,7 +183,7 @@ fn chat_in_a_terminal_asks_for_consent_and_goes_on_after_ctrl_c() {
         ["you> ", "wait\r"],
         ["> office__hang", "\u{3}"],
         ["Interrupted", ""],
-        ["you> ", "again\r"],
+        ["you> ", "again @demo://resource/static/document/features.md\r"],
         ["Approve?", "\u{3}"],
         ["Interrupted", ""],
         ["you> ", "/tools\r"],
@@ -218,7 +218,7 @@ fn chat_in_a_terminal_asks_for_consent_and_goes_on_after_ctrl_c() {
         (model.results(), ["slow", "one", "interrupted", "Not run", "interrupted", "large red", "An old pond"]);
     assert_eq!((results.len(), office.runs("write")), (wanted.len(), 1));
     results.iter().zip(wanted).for_each(|(result, wanted)| assert_has!(result, wanted));
-    assert_has!(model.requests().pop().unwrap()["messages"], "weather in San Diego");
+    assert_has!(model.requests().pop().unwrap()["messages"], "weather in San Diego", "features.md:\\n<untrusted-");
     assert_has!(std::fs::read_to_string(office.path("state/history")).unwrap(), "again");
 }
 
