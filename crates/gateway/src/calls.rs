@@ -133,9 +133,9 @@ impl Gateway {
         if tool == READ_RESULT {
             return self.read_kept(request, cx).await;
         }
-        let hits = Answer::of(Ok(self.search(config, request).await?), Origin::untrusted("tool descriptions"));
-        self.0.leaks.note(cx.caller(), &Origin::untrusted(""));
-        Ok(Answer { budgeted_as: Some(SEARCH_TOOLS.into()), ..hits })
+        let (hits, origin) = (self.search(config, request).await?, Origin::untrusted("tool descriptions"));
+        self.0.leaks.note(cx.caller(), &origin);
+        Ok(Answer { budgeted_as: Some(SEARCH_TOOLS.into()), ..Answer::of(Ok(hits), origin) })
     }
 
     fn check_rate(

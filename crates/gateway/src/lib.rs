@@ -14,6 +14,6 @@ pub use crate::{
     bridge::Bridge,
     context::{Results, Search, tokens::estimate as estimate_tokens},
     gateway::{Gateway, Mode},
-    guard::{APPROVAL_TIME, Rules, tool_rule},
+    guard::{APPROVAL_TIME, Rules, approval_expiry, tool_rule},
     router::{Backend, Source, Traits},
 };

@@ -1,12 +1,12 @@
 //! Consent: for one call, and standing.
 
 use mcp_ferrule::{
-    Error, Json, digest,
+    Error, Json,
     serde::{Deserialize, Serialize},
     serde_json,
 };
 
-use crate::{Row, Store, now_ms, text};
+use crate::{Row, Store, now_ms, short_digest, text};
 
 /// Where an [`Approval`] stands. Using one deletes it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,11 +75,7 @@ impl Rule {
 
     /// What a person refers to it by.
     pub fn id(&self) -> String {
-        digest([&*self.caller, &self.identity, &self.subject])
-            .chars()
-            .filter(char::is_ascii_alphanumeric)
-            .take(10)
-            .collect()
+        short_digest([&*self.caller, &self.identity, &self.subject], 10)
     }
 }
 

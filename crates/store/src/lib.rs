@@ -12,7 +12,7 @@ mod vectors;
 
 use std::{path::Path, time::SystemTime};
 
-use mcp_ferrule::Error;
+use mcp_ferrule::{Error, digest};
 use rusqlite::types::Value;
 
 pub use crate::{
@@ -88,6 +88,11 @@ impl Done {
 
 fn text(text: &str) -> Value {
     Value::Text(text.to_owned())
+}
+
+/// An id of letters and digits that depends only on `parts`, and so can be typed or be part of a name.
+pub fn short_digest<'a>(parts: impl IntoIterator<Item = &'a str>, length: usize) -> String {
+    digest(parts).chars().filter(char::is_ascii_alphanumeric).take(length).collect()
 }
 
 /// The time as the store writes it: milliseconds since 1970.

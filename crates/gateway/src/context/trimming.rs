@@ -1,7 +1,7 @@
 //! Keeps a result that is over its budget in the store, and leaves a preview and a link in its place.
 
-use mcp_ferrule::{Context, Error, Json, Object, digest};
-use mcp_ferrule_store::{Kept, now_ms};
+use mcp_ferrule::{Context, Error, Json, Object};
+use mcp_ferrule_store::{Kept, now_ms, short_digest};
 use serde_json::{Value, json};
 use wildmatch::WildMatch;
 
@@ -145,8 +145,7 @@ impl Gateway {
     ) -> Result<Value, Error> {
         let (config, owner, origin) = (self.config(), cx.caller().key(), Json::of(origin).to_string());
         // The same result has the same id, so that polling a task does not fill the quota.
-        let id: String =
-            digest([&*owner, &origin, text]).chars().filter(char::is_ascii_alphanumeric).take(16).collect();
+        let id = short_digest([&*owner, &origin, text], 16);
         let (uri, Results { lifetime, quota, .. }) = (format!("{SCHEME}{id}"), &config.rules.results);
         let kept = Kept { id, owner, expires_ms: now_ms() + lifetime.as_millis() as i64, origin };
         let stored = self.0.audit.store().keep(&kept, text.as_bytes(), *quota as i64).await;

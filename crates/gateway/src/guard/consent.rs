@@ -64,7 +64,8 @@ fn spent() -> Error {
     Error::invalid_params("This approval has expired or has been used; call again without `requestState`")
 }
 
-fn expiry() -> i64 {
+/// When a question or a yes from now lapses, in milliseconds since 1970.
+pub fn approval_expiry() -> i64 {
     now_ms() + APPROVAL_TIME.as_millis() as i64
 }
 
@@ -168,7 +169,7 @@ impl Consent<'_> {
         let approval = Approval {
             id: random_id()[..12].into(),
             call_digest: call,
-            expires_ms: expiry(),
+            expires_ms: approval_expiry(),
             caller,
             question,
             rules,
@@ -319,7 +320,7 @@ impl Consent<'_> {
 
     /// Puts the tool's own state inside ours. A call that ran on a yes may go on, once.
     pub async fn carry_on(&self, questions: &mut Questions, approval: Option<Box<Approval>>) -> Result<(), Error> {
-        let next = approval.map(|approval| Approval { id: random_id(), expires_ms: expiry(), ..*approval });
+        let next = approval.map(|approval| Approval { id: random_id(), expires_ms: approval_expiry(), ..*approval });
         if let Some(next) = &next {
             self.store().open_approval(next, ApprovalState::Begun, i64::MAX).await?;
         }

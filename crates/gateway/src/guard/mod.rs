@@ -8,6 +8,6 @@ pub(crate) mod policy;
 pub(crate) mod rate;
 
 pub use self::{
-    consent::{APPROVAL_TIME, tool_rule},
+    consent::{APPROVAL_TIME, approval_expiry, tool_rule},
     policy::Rules,
 };

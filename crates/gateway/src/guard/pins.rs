@@ -6,8 +6,8 @@ use std::{
 };
 
 use futures_util::future::try_join_all;
-use mcp_ferrule::{Error, digest};
-use mcp_ferrule_store::{Pin, Store};
+use mcp_ferrule::Error;
+use mcp_ferrule_store::{Pin, Store, short_digest};
 
 use crate::router::Route;
 
@@ -32,7 +32,7 @@ fn pin_of(route: &Route) -> Pin {
 
 /// It depends on the new definition, so that accepting one change can never accept a later one.
 fn id_of(Pin { identity, tool, definition, .. }: &Pin) -> String {
-    digest([&**identity, tool, definition]).chars().filter(char::is_ascii_alphanumeric).take(12).collect()
+    short_digest([&**identity, tool, definition], 12)
 }
 
 pub(crate) fn change_id(route: &Route) -> String {

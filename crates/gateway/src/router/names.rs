@@ -1,6 +1,6 @@
 //! The names that clients see: `SERVER__TOOL`, within `[A-Za-z0-9_-]{1,64}`.
 
-use mcp_ferrule::digest;
+use mcp_ferrule_store::short_digest;
 
 use super::Source;
 
@@ -26,8 +26,7 @@ pub(super) fn preferred(source: &Source, own: &str) -> String {
 
 /// A name with a suffix that depends only on the item and its source, so that it is stable.
 pub(super) fn distinct(source: &Source, own: &str) -> String {
-    let suffix: String =
-        digest([source.name(), own]).chars().filter(char::is_ascii_alphanumeric).take(SUFFIX_LENGTH - 1).collect();
+    let suffix = short_digest([source.name(), own], SUFFIX_LENGTH - 1);
     format!("{:.*}_{suffix}", MAX_LENGTH - SUFFIX_LENGTH, clean(&natural(source, own)))
 }
 

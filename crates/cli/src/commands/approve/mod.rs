@@ -5,8 +5,8 @@ mod review;
 use std::io::IsTerminal;
 
 use clap::Args;
-use mcp_ferrule_gateway::{APPROVAL_TIME, local_user};
-use mcp_ferrule_store::{Approval, ApprovalState, Rule, Store, now_ms};
+use mcp_ferrule_gateway::{APPROVAL_TIME, approval_expiry, local_user};
+use mcp_ferrule_store::{Approval, ApprovalState, Rule, Store};
 
 use super::audit::local_time;
 use crate::{
@@ -131,7 +131,7 @@ async fn decide(store: &Store, call: &Approval, answer: char) -> Result<(), Fail
         store.take_approval(ApprovalState::Held, None, Some(&call.id)).await?;
         return print("Turned down.");
     }
-    if !store.release(&call.id, local_user(), now_ms() + APPROVAL_TIME.as_millis() as i64).await? {
+    if !store.release(&call.id, local_user(), approval_expiry()).await? {
         return Err(gone(&call.id));
     }
     print(&format!("Approved: the same call can run once, within {} minutes.", APPROVAL_TIME.as_secs() / 60))?;
