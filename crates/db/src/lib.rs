@@ -16,7 +16,14 @@ use std::{sync::Arc, time::Duration};
 use serde::Serialize;
 
 use crate::engine::Engine;
-pub use crate::{doctor::Diagnosis, engine::Dialect, tools::mount};
+pub use crate::{
+    doctor::Diagnosis,
+    engine::{
+        Dialect,
+        postgres::session::{Outcome, PostgresServer, PostgresSession},
+    },
+    tools::mount,
+};
 
 /// The limits on each query.
 #[derive(Clone, Debug, Serialize)]

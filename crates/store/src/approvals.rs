@@ -199,7 +199,8 @@ impl Store {
 
     /// Deletes a rule, and any unused yes for its server. False if there is no rule with this id.
     pub async fn revoke(&self, id: &str) -> Result<bool, Error> {
-        let unused = "DELETE FROM approvals WHERE state = 'approved' AND instr(rules, (SELECT identity FROM rules WHERE id = ?1))";
+        let unused = "DELETE FROM approvals WHERE state = 'approved'
+                        AND replace(approvals.rules, (SELECT identity FROM rules WHERE id = ?1), '') <> approvals.rules";
         self.run(unused, [text(id)]).await?;
         Ok(self.run("DELETE FROM rules WHERE id = ?1", [text(id)]).await?.changes == 1)
     }

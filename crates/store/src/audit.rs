@@ -1,5 +1,7 @@
 //! The record of calls.
 
+use std::ops::RangeInclusive;
+
 use mcp_ferrule::Error;
 
 use crate::{Row, Store};
@@ -27,6 +29,8 @@ pub struct Call {
     pub decision: String,
     /// Who or what decided that.
     pub decided_by: String,
+    /// The W3C `traceparent` that it came with.
+    pub trace: Option<String>,
 }
 
 /// How a call ended.
@@ -38,6 +42,8 @@ pub struct Ending {
     pub duration_us: i64,
     /// An estimate for the arguments and the result.
     pub tokens: i64,
+    /// An estimate of those that the model was spared.
+    pub saved: i64,
     /// The whole result, or `{"error": …}`, as JSON.
     pub result: Option<String>,
 }
@@ -66,7 +72,7 @@ macro_rules! filtered {
     ($select:literal, $rest:literal) => {
         concat!(
             $select,
-            " FROM audit WHERE time >= ?1 AND (?2 IS NULL OR tool GLOB ?2) AND (?3 IS NULL OR caller = ?3)",
+            " FROM audit WHERE time >= ?1 AND (?2 IS NULL OR glob(?2, tool)) AND (?3 IS NULL OR caller = ?3)",
             " AND (?4 IS NULL OR outcome = ?4) ",
             $rest
         )
@@ -86,6 +92,7 @@ fn read(row: &mut Row) -> Record {
         arguments: row.maybe_text(),
         decision: row.text(),
         decided_by: row.text(),
+        trace: row.maybe_text(),
     };
     Record {
         id,
@@ -94,6 +101,7 @@ fn read(row: &mut Row) -> Record {
             outcome: row.text(),
             duration_us: row.number(),
             tokens: row.number(),
+            saved: row.number(),
             result: row.maybe_text(),
         },
     }
@@ -113,24 +121,34 @@ impl Store {
             call.arguments.into(),
             call.decision.into(),
             call.decided_by.into(),
+            call.trace.into(),
             ending.outcome.into(),
             ending.duration_us.into(),
             ending.tokens.into(),
+            ending.saved.into(),
             ending.result.into(),
         ];
         let sql = "INSERT INTO audit (time, caller, conversation, client, method, server, tool, arguments, decision, decided_by,
-                                      outcome, duration_us, tokens, result)
-                   VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14)";
-        let written = self.run(sql, values);
-        async { Ok(written.await?.last_id) }
+                                      trace, outcome, duration_us, tokens, saved, result)
+                   VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16)";
+        let (written, store) = (self.run(sql, values), self.clone());
+        async { written.await.map(|done| done.last_id).inspect(|id| store.sample_behind(*id)) }
     }
 
     /// Replaces the ending of a record. It is written even if the future is dropped.
     pub fn conclude(&self, id: i64, ending: Ending) -> impl Future<Output = Result<(), Error>> + use<> {
-        let values =
-            [id.into(), ending.outcome.into(), ending.duration_us.into(), ending.tokens.into(), ending.result.into()];
-        let written =
-            self.run("UPDATE audit SET outcome = ?2, duration_us = ?3, tokens = ?4, result = ?5 WHERE id = ?1", values);
+        let values = [
+            id.into(),
+            ending.outcome.into(),
+            ending.duration_us.into(),
+            ending.tokens.into(),
+            ending.saved.into(),
+            ending.result.into(),
+        ];
+        let written = self.run(
+            "UPDATE audit SET outcome = ?2, duration_us = ?3, tokens = ?4, saved = ?5, result = ?6 WHERE id = ?1",
+            values,
+        );
         async { written.await.map(drop) }
     }
 
@@ -138,7 +156,7 @@ impl Store {
     pub async fn records(&self, filter: &Filter, after: i64, count: i64) -> Result<Vec<Record>, Error> {
         let sql = filtered!(
             "SELECT id, time, caller, conversation, client, method, server, tool, arguments, decision, decided_by,
-                    outcome, duration_us, tokens, result",
+                    trace, outcome, duration_us, tokens, saved, result",
             "AND id > ?5 ORDER BY id LIMIT ?6"
         );
         let Filter { since_ms, tool, caller, outcome } = filter.clone();
@@ -146,6 +164,31 @@ impl Store {
             .run(sql, [since_ms.into(), tool.into(), caller.into(), outcome.into(), after.into(), count.into()])
             .await?
             .all(read))
+    }
+
+    /// The record with this id.
+    pub async fn record_by_id(&self, id: i64) -> Result<Option<Record>, Error> {
+        Ok(self.records(&Filter::default(), id.saturating_sub(1), 1).await?.pop().filter(|record| record.id == id))
+    }
+
+    /// The ids of the oldest and the newest record.
+    pub async fn record_ids(&self) -> Result<RangeInclusive<i64>, Error> {
+        let sql = "SELECT coalesce((SELECT min(id) FROM audit), 1), (SELECT max(id) FROM audit)";
+        let ids = self.run(sql, []).await?.all(|row| row.number()..=row.number()).pop();
+        ids.ok_or_else(|| Error::internal("The store gave no row"))
+    }
+
+    /// Up to `count` of the records in `ids` whose caller, tool, outcome, decision or arguments have `words`, newest
+    /// first. They come without their result, and with only the start of their arguments.
+    pub async fn find_records(&self, words: &str, ids: RangeInclusive<i64>, count: i64) -> Result<Vec<Record>, Error> {
+        let sql = "SELECT id, time, caller, conversation, NULL, method, server, substr(tool, 1, 200), substr(arguments, 1, 200),
+                          decision, decided_by, NULL, outcome, duration_us, tokens
+                   FROM audit WHERE id BETWEEN ?1 AND ?2
+                     AND lower(caller || ' ' || tool || ' ' || outcome || ' ' || decision || ' ' || coalesce(arguments, ''))
+                       LIKE lower(?3) ESCAPE '!'
+                   ORDER BY id DESC LIMIT ?4";
+        let pattern = format!("%{}%", words.replace('!', "!!").replace('%', "!%").replace('_', "!_"));
+        Ok(self.run(sql, [(*ids.start()).into(), (*ids.end()).into(), pattern.into(), count.into()]).await?.all(read))
     }
 
     /// The id after which the last `count` records come.
@@ -166,7 +209,7 @@ impl Store {
         let (sql, mut deleted) = ("DELETE FROM audit WHERE id IN (SELECT id FROM audit WHERE time < ?1 LIMIT 2000)", 0);
         loop {
             match self.run(sql, [time_ms.into()]).await?.changes {
-                0 => return Ok(deleted),
+                0 => return self.forget_samples(time_ms).await.map(|()| deleted),
                 count => deleted += count,
             }
         }

@@ -26,12 +26,14 @@ impl Store {
     /// Keeps `bytes`, and deletes the owner's oldest other results until all fit in `quota`.
     pub async fn keep(&self, kept: &Kept, bytes: &[u8], quota: i64) -> Result<(), Error> {
         // The first part goes last: a result is there once that part is, and is then whole.
+        let insert =
+            "INSERT INTO kept VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT (id, part) DO UPDATE SET expires = ?4";
         let mut writes = Vec::new();
         for (part, chunk) in bytes.chunks(PART_BYTES).enumerate().rev() {
             let [part, expires, size] = [part as i64, kept.expires_ms, bytes.len() as i64].map(Value::from);
             let values =
                 [text(&kept.id), part, text(&kept.owner), expires, size, text(&kept.origin), chunk.to_vec().into()];
-            writes.push(self.run("INSERT OR REPLACE INTO kept VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)", values));
+            writes.push(self.run(insert, values));
         }
         for write in writes {
             write.await?;
@@ -39,7 +41,7 @@ impl Store {
         let sql = "DELETE FROM kept WHERE id <> ?1 AND id IN (
                      SELECT id FROM (
                        SELECT id, expires, owner, sum(size) OVER (PARTITION BY owner ORDER BY id <> ?1, expires DESC, id) AS total
-                       FROM kept WHERE part = 0)
+                       FROM kept WHERE part = 0) AS totals
                      WHERE expires <= ?2 OR (owner = ?3 AND total > ?4))";
         self.run(sql, [text(&kept.id), now_ms().into(), text(&kept.owner), quota.into()]).await.map(drop)
     }
@@ -52,16 +54,13 @@ impl Store {
         range: Range<usize>,
     ) -> Result<Option<(String, usize, Vec<u8>)>, Error> {
         let sql = "SELECT origin, size, CASE WHEN part >= ?4 THEN bytes END FROM kept
-                   WHERE id = ?1 AND part = 0 AND owner = ?2 AND expires > ?3
-                   UNION ALL SELECT * FROM (SELECT '', -1, bytes FROM kept WHERE id = ?1 AND part BETWEEN max(?4, 1) AND ?5 ORDER BY part)";
+                   WHERE id = ?1 AND owner = ?2 AND expires > ?3 AND (part = 0 OR part BETWEEN ?4 AND ?5)
+                     AND EXISTS (SELECT 1 FROM kept WHERE id = ?1 AND part = 0)
+                   ORDER BY part";
         let [first, last] = [range.start, range.end].map(|place| Value::from((place / PART_BYTES) as i64));
         let parts = self.run(sql, [text(id), text(owner), now_ms().into(), first, last]).await?;
-        let mut parts = parts.all(|row: &mut Row| (row.text(), row.number(), row.bytes())).into_iter();
-        let Some((origin, Ok(size), mut bytes)) =
-            parts.next().map(|(origin, size, bytes)| (origin, usize::try_from(size), bytes))
-        else {
-            return Ok(None);
-        };
+        let mut parts = parts.all(|row: &mut Row| (row.text(), row.number() as usize, row.bytes())).into_iter();
+        let Some((origin, size, mut bytes)) = parts.next() else { return Ok(None) };
         parts.for_each(|(_, _, more)| bytes.extend(more));
         bytes.drain(..(range.start % PART_BYTES).min(bytes.len()));
         bytes.truncate(range.len());

@@ -1,35 +1,60 @@
 //! What the gateway must not forget: the audit record, approvals, standing rules, pins, tasks and kept results.
 //!
-//! Several processes can share one store. Every change becomes visible with a single statement, and so is atomic.
+//! It is a SQLite file or a PostgreSQL schema, and several processes can share one. Every change becomes visible with a single statement, and so is atomic.
 
 mod approvals;
 mod audit;
+mod callers;
+mod engine;
 mod kept;
 mod pins;
-mod sqlite;
+mod stats;
 mod tasks;
 mod vectors;
 
 use std::{path::Path, time::SystemTime};
 
-use mcp_ferrule::{Error, digest};
+use mcp_ferrule::{Error, digest, random_id};
+use mcp_ferrule_db::PostgresServer;
 use rusqlite::types::Value;
+
+use crate::engine::{Worker, postgres::Postgres, sqlite::Sqlite};
 
 pub use crate::{
     approvals::{Approval, ApprovalState, Rule},
     audit::{Call, Ending, Filter, Record},
     kept::Kept,
     pins::Pin,
+    stats::{ErrorCount, Figures, Stats},
 };
 
 /// A handle to the store. Clones share one connection.
 #[derive(Clone)]
-pub struct Store(sqlite::Worker);
+pub struct Store {
+    worker: Worker,
+    is_shared: bool,
+}
 
 impl Store {
     /// The store in `folder`. It is made, readable by its owner alone, when it is first used.
     pub fn open(folder: &Path) -> Self {
-        Store(sqlite::Worker::start(folder.join("ferrule.db")))
+        Store { worker: Worker::start(Sqlite::new(folder.join("ferrule.db"))), is_shared: false }
+    }
+
+    /// The store in a PostgreSQL database. Its schema is made when it is first used.
+    pub fn postgres(server: PostgresServer) -> Self {
+        Store { worker: Worker::start(Postgres::new(server)), is_shared: true }
+    }
+
+    /// Whether replicas may be serving the same callers from it.
+    pub fn is_shared(&self) -> bool {
+        self.is_shared
+    }
+
+    /// The random secret called `name`, which is the same for all who share the store.
+    pub async fn secret(&self, name: &str) -> Result<String, Error> {
+        let sql = "INSERT INTO secrets VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET value = secrets.value RETURNING value";
+        Ok(self.run(sql, [text(name), (random_id() + &random_id()).into()]).await?.all(Row::text).concat())
     }
 
     /// Succeeds if the store can be opened and written.
@@ -39,7 +64,7 @@ impl Store {
 
     /// Waits until all that was sent before has been written. A store that was never used stays unopened.
     pub async fn close(&self) {
-        let _ = self.run(sqlite::NOTHING, []).await;
+        let _ = self.run(engine::NOTHING, []).await;
     }
 
     /// The statement is queued at once, and runs even if the future is dropped.
@@ -48,13 +73,13 @@ impl Store {
         sql: &'static str,
         values: [Value; N],
     ) -> impl Future<Output = Result<Done, Error>> + use<N> {
-        self.0.run(sql, values.into())
+        self.worker.run(sql, values.into())
     }
 }
 
 /// What a statement gave.
 struct Done {
-    rows: Vec<Row>,
+    rows: Vec<Vec<Value>>,
     changes: u64,
     last_id: i64,
 }
@@ -81,8 +106,8 @@ impl Row {
 }
 
 impl Done {
-    fn all<T>(self, read: impl Fn(&mut Row) -> T) -> Vec<T> {
-        self.rows.into_iter().map(|mut row| read(&mut row)).collect()
+    fn all<T>(self, mut read: impl FnMut(&mut Row) -> T) -> Vec<T> {
+        self.rows.into_iter().map(|row| read(&mut Row(row.into_iter()))).collect()
     }
 }
 

@@ -50,13 +50,23 @@ impl Store {
         Ok(found?.all(read))
     }
 
+    /// The pins whose tool has changed, and waits for a person.
+    pub async fn changed_pins(&self) -> Result<Vec<Pin>, Error> {
+        let sql = concat!(
+            "SELECT",
+            columns!(),
+            "FROM pins WHERE change_id <> coalesce(refused_id, '') ORDER BY server, tool"
+        );
+        Ok(self.run(sql, []).await?.all(read))
+    }
+
     /// Notes a definition: it is pinned if the tool is new, and otherwise waits under `change_id` if it differs.
     /// Returns the pin as it then stands.
     pub fn sight(&self, seen: &Pin, change_id: &str) -> impl Future<Output = Result<Option<Pin>, Error>> + use<> {
         let sql = concat!(
             "INSERT INTO pins (identity, tool, server, created, definition) VALUES (?1, ?2, ?3, ?4, ?5)
              ON CONFLICT (identity, tool) DO UPDATE SET
-               change_id = CASE WHEN definition <> ?5 THEN ?6 END, changed_definition = CASE WHEN definition <> ?5 THEN ?5 END
+               change_id = CASE WHEN pins.definition <> ?5 THEN ?6 END, changed_definition = CASE WHEN pins.definition <> ?5 THEN ?5 END
              RETURNING", columns!()
         );
         let written = self.run(
@@ -71,6 +81,12 @@ impl Store {
             ],
         );
         async { Ok(written.await?.all(read).pop()) }
+    }
+
+    /// Turns a change down: it no longer waits, and its tool stays hidden. False if none waits under this id.
+    pub async fn refuse_change(&self, change_id: &str) -> Result<bool, Error> {
+        let sql = "UPDATE pins SET refused_id = change_id WHERE change_id = ?1";
+        Ok(self.run(sql, [text(change_id)]).await?.changes == 1)
     }
 
     /// Pins a changed definition. False if no change waits under this id.

@@ -25,6 +25,9 @@ impl Store {
     /// Adds a vector, in the background.
     pub fn cache_vector(&self, key: &str, vector: &[f32]) {
         let bytes: Vec<u8> = vector.iter().flat_map(|number| number.to_le_bytes()).collect();
-        drop(self.run("INSERT OR IGNORE INTO vectors VALUES (?1, ?2, ?3)", [text(key), now_ms().into(), bytes.into()]));
+        drop(self.run(
+            "INSERT INTO vectors VALUES (?1, ?2, ?3) ON CONFLICT DO NOTHING",
+            [text(key), now_ms().into(), bytes.into()],
+        ));
     }
 }

@@ -1,7 +1,7 @@
 //! What differs between database engines.
 
 mod mysql;
-mod postgres;
+pub(crate) mod postgres;
 mod remote;
 mod sqlite;
 

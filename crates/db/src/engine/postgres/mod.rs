@@ -2,6 +2,7 @@
 
 mod catalog;
 mod guard;
+pub(crate) mod session;
 mod wire;
 
 use std::time::Duration;

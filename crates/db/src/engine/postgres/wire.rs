@@ -28,7 +28,7 @@ const MAX_ERROR_CHARS: usize = 1000;
 
 pub(super) struct Wire {
     socket: Socket,
-    out: BytesMut,
+    pub out: BytesMut,
     /// The process and key with which to cancel.
     backend: (i32, i32),
     /// Whether a pipeline has been sent and not read to its end.
@@ -42,7 +42,7 @@ pub(super) struct ServerError {
     pub failure: Failure,
 }
 
-fn malformed() -> io::Error {
+pub(super) fn malformed() -> io::Error {
     io::Error::other("the server does not speak PostgreSQL's protocol")
 }
 
@@ -52,7 +52,7 @@ fn texts(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
 
 impl ServerError {
     /// `position` counts characters here.
-    fn read(body: &[u8]) -> Self {
+    pub fn read(body: &[u8]) -> Self {
         let field = |tag: u8| {
             texts(body)
                 .find_map(|field| field.strip_prefix(&[tag]))
@@ -175,7 +175,7 @@ impl Wire {
         Ok(())
     }
 
-    async fn flush(&mut self) -> io::Result<()> {
+    pub async fn flush(&mut self) -> io::Result<()> {
         self.socket.send(&self.out).await?;
         self.out.clear();
         Ok(())
@@ -189,6 +189,12 @@ impl Wire {
     async fn body(&mut self, length: usize) -> io::Result<Vec<u8>> {
         let mut body = Vec::new();
         self.socket.read(length, MAX_MESSAGE_BYTES, &mut body).await.map(|()| body)
+    }
+
+    /// The next message, whole. Only for the results of statements of our own.
+    pub async fn whole_message(&mut self) -> io::Result<(u8, Vec<u8>)> {
+        let ((tag, length), mut body) = (self.head().await?, Vec::new());
+        self.socket.read(length, length, &mut body).await.map(|()| (tag, body))
     }
 
     async fn message(&mut self) -> io::Result<(u8, Vec<u8>)> {
@@ -233,7 +239,7 @@ impl Wire {
             let body = self.body(length).await?;
             match tag {
                 b'T' => {
-                    sink.columns(&mut column_names(&body).iter().map(|name| &**name));
+                    sink.columns(&mut columns(&body).collect::<Vec<_>>().iter().map(|(name, _)| &**name));
                     is_fetching = true;
                 }
                 b'C' | b's' if is_fetching => (is_fetching, is_complete) = (false, true),
@@ -287,15 +293,16 @@ struct Proof {
     is_accepted: bool,
 }
 
-fn column_names(description: &[u8]) -> Vec<std::borrow::Cow<'_, str>> {
-    /// What follows each name: its terminator, and the column's origin, type and format.
-    const REST_BYTES: usize = 19;
-    let (mut rest, mut names) = (description.get(2..).unwrap_or_default(), Vec::new());
-    while let Some(end) = rest.iter().position(|byte| *byte == 0) {
-        names.push(String::from_utf8_lossy(&rest[..end]));
-        rest = rest.get(end + REST_BYTES..).unwrap_or_default();
-    }
-    names
+/// The name and type of each column in a RowDescription.
+pub(super) fn columns(description: &[u8]) -> impl Iterator<Item = (std::borrow::Cow<'_, str>, u32)> {
+    let mut rest = description.get(2..).unwrap_or_default();
+    std::iter::from_fn(move || {
+        let (name, after) = rest.split_at(rest.iter().position(|byte| *byte == 0)?);
+        // After the terminator come the column's origin, its type, and the type's size, modifier and format.
+        let (details, others) = after.split_first_chunk::<19>()?;
+        rest = others;
+        Some((String::from_utf8_lossy(name), (&details[7..]).get_u32()))
+    })
 }
 
 /// A certificate's hash for channel binding: by its signature's own hash, but at least SHA-256 (RFC 5929).
