@@ -46,6 +46,8 @@ def call(request_id, params):
             send(method="notifications/progress", params={**params["_meta"], "progress": step})
     time.sleep(600 if name == "hang" else arguments.get("pause", 0))
     text = {"pid": str(os.getpid()), "environment": json.dumps(dict(os.environ))}.get(name, arguments.get("text", name))
+    if "show_request" in arguments:
+        text = json.dumps(params)
     send(id=request_id, result={"content": ["PICTURE" if name == "picture" else {"type": "text", "text": text}]})
 
 

@@ -2,6 +2,7 @@
 
 mod databases;
 mod measure;
+mod records;
 mod search;
 
 use crate::measure::{Result, compare, compare_commands, heading};
@@ -76,6 +77,7 @@ fn main() -> Result<()> {
         ("databases", databases::scale),
         ("tokens", databases::tokens),
         ("search", search::table),
+        ("records", records::table),
     ];
     let wanted: Vec<_> = std::env::args().skip(1).collect();
     if let [mode, set, name, copies] = &wanted[..]

@@ -48,14 +48,7 @@ fn reason(body: &str) -> String {
 }
 
 fn broken(why: reqwest::Error) -> Setback {
-    let causes = std::iter::successors(Some(&why as &dyn std::error::Error), |why| why.source());
-    Setback::Passing(
-        format!(
-            "the connection failed: {}",
-            causes.skip(1).last().map_or("no reason given".into(), ToString::to_string)
-        ),
-        None,
-    )
+    Setback::Passing(format!("the connection failed: {}", mcp_ferrule::root_cause(&why.without_url())), None)
 }
 
 impl Provider {

@@ -23,7 +23,7 @@ pub enum Exit {
 
 #[derive(Debug)]
 pub struct Failure {
-    exit: Exit,
+    pub exit: Exit,
     pub message: String,
 }
 

@@ -1,9 +1,10 @@
 //! Where state is kept.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, sync::OnceLock};
 
 use etcetera::base_strategy::{BaseStrategy, choose_native_strategy};
 use mcp_ferrule::TokenFile;
+use mcp_ferrule_db::PostgresServer;
 use mcp_ferrule_store::Store;
 
 use crate::exit::{Exit, Failure};
@@ -19,6 +20,19 @@ pub fn tokens() -> Result<TokenFile, Failure> {
     Ok(TokenFile(folder()?.join("tokens")))
 }
 
+static STORE_URL: OnceLock<String> = OnceLock::new();
+
+/// Makes `url` the store of this process, in place of the file in the state folder.
+pub fn use_store(url: String) {
+    STORE_URL.get_or_init(|| url);
+}
+
+/// The server that `--store` names.
+pub fn store_server() -> Result<Option<PostgresServer>, Failure> {
+    let url = STORE_URL.get().filter(|url| !url.is_empty());
+    url.map(|url| PostgresServer::parse(url)).transpose().map_err(|why| Exit::Usage.because(format!("--store: {why}")))
+}
+
 pub fn store() -> Result<Store, Failure> {
-    Ok(Store::open(&folder()?))
+    store_server()?.map_or_else(|| Ok(Store::open(&folder()?)), |server| Ok(Store::postgres(server)))
 }

@@ -13,7 +13,7 @@ use std::{process::ExitCode, time::Duration};
 use clap::{Parser, Subcommand};
 
 use crate::{
-    commands::{agent, approve, audit, doctor, inspect, login, model, serve},
+    commands::{agent, approve, audit, console, doctor, inspect, login, model, serve, stats},
     exit::Failure,
 };
 
@@ -26,6 +26,16 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    /// Keep the record, approvals and all other state in this PostgreSQL database, to share them between machines
+    #[arg(
+        long,
+        global = true,
+        value_name = "URL",
+        env = "FERRULE_STORE",
+        hide_env_values = true,
+        help_heading = "State"
+    )]
+    store: Option<String>,
 }
 
 #[derive(Subcommand)]
@@ -69,6 +79,12 @@ enum Command {
     /// Show the record of calls, or prune it
     #[command(after_help = "Example: ferrule audit --since 2h --outcome refused")]
     Audit(audit::Audit),
+    /// Show success, latency and tokens for each tool and caller
+    #[command(after_help = "Example: ferrule stats --since 7d")]
+    Stats(stats::Stats),
+    /// Serve a web page with what waits for approval, the calls as they come, and their figures
+    #[command(after_help = "Example: ferrule console --port 7070")]
+    Console(console::Console),
     /// Manage the model of tool search
     #[command(subcommand, after_help = "Example: ferrule model pull multilingual")]
     Model(model::Model),
@@ -96,6 +112,8 @@ impl Command {
             Command::Eval(eval) => eval.run().await,
             Command::Approve(approve) => approve.run().await,
             Command::Audit(audit) => audit.run().await,
+            Command::Stats(stats) => stats.run().await,
+            Command::Console(console) => console.run().await,
             Command::Model(model) => model.run().await,
             Command::Login(login) => login.run().await,
             Command::Doctor(doctor) => doctor.run().await,
@@ -104,7 +122,8 @@ impl Command {
 }
 
 fn main() -> ExitCode {
-    let Cli { command } = Cli::parse();
+    let Cli { command, store } = Cli::parse();
+    store.into_iter().for_each(home::use_store);
     logging::start(if matches!(command, Command::Serve(_)) { "warn,ferrule=info,mcp_ferrule=info" } else { "warn" });
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build().expect("the runtime starts");
     let outcome = runtime.block_on(command.run());

@@ -14,32 +14,11 @@ use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 
 use crate::{
-    Error, ErrorKind, Json, Method, Object, Request, meta,
+    Caller, Error, ErrorKind, Json, Method, Object, Request, meta,
     model::{Capabilities, Implementation, LogLevel, LogMessage, Progress},
     server::Run,
     util::{Latch, wait_until},
 };
-
-/// Who a call is made for: someone who was authenticated, or else the local user.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Caller(Option<Arc<str>>);
-
-impl Caller {
-    /// An authenticated caller.
-    pub fn named(subject: &str) -> Self {
-        Caller(Some(subject.into()))
-    }
-
-    /// The authenticated name; `None` for the local user.
-    pub fn subject(&self) -> Option<&str> {
-        self.0.as_deref()
-    }
-
-    /// A text that differs for every caller, to bind things to.
-    pub fn key(&self) -> String {
-        self.subject().map_or_else(|| "local".to_owned(), |subject| format!("sub:{subject}"))
-    }
-}
 
 /// A stdio connection, an HTTP session or an in-process client. Stateless HTTP requests have none.
 #[derive(Clone)]

@@ -1,5 +1,8 @@
 #![doc = include_str!("../GUIDE.md")]
 
+#[cfg(feature = "auth")]
+mod auth;
+mod caller;
 mod changes;
 mod client;
 mod context;
@@ -24,6 +27,8 @@ pub use {schemars, serde, serde_json};
 #[cfg(feature = "http-client")]
 pub use reqwest;
 
+#[cfg(feature = "auth")]
+pub use crate::auth::Auth;
 #[cfg(feature = "http-server")]
 pub use crate::inbound::http::{HttpBody, HttpOptions, HttpService};
 #[cfg(feature = "oauth")]
@@ -31,9 +36,10 @@ pub use crate::oauth::{OAuth, TokenFile, TokenStore};
 #[cfg(feature = "http-client")]
 pub use crate::outbound::http::{Remote, http_client};
 pub use crate::{
+    caller::Caller,
     changes::Changes,
     client::{Call, Change, Client, ClientBuilder, Listener, list_all},
-    context::{CallInfo, Caller, Context, Conversation, Notifier},
+    context::{CallInfo, Context, Conversation, Notifier},
     inbound::{Endpoint, SealKeys},
     limits::Limits,
     outbound::{Answerer, Command, ConnectOptions, Connection, Target},
@@ -45,7 +51,7 @@ pub use crate::{
         schema,
     },
     service::{AnyService, Reply, Service},
-    util::{digest, nearest, random_id},
+    util::{digest, nearest, random_id, root_cause},
 };
 
 /// What most servers and clients need.

@@ -124,3 +124,8 @@ pub fn nearest<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>) -> Vec
     close.dedup_by_key(|(_, name)| *name);
     close.into_iter().take(3).map(|(_, name)| name).collect()
 }
+
+/// The last in the chain of an error's sources. Of a failed HTTP request, that is the one which says what to mend.
+pub fn root_cause<'a>(error: &'a (dyn std::error::Error + 'static)) -> &'a dyn std::error::Error {
+    error.source().map_or(error, root_cause)
+}

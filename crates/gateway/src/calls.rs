@@ -1,44 +1,25 @@
-//! The way of a request that goes on record. A tool call passes, in order: the audit, the rules, the rate limits, the
+//! The way of a request that goes on record. A tool call passes, in order: the audit, access, the rules, the rate limits, the
 //! pins, consent and the router. Its result passes the audit, trimming and marking.
 
 use std::sync::Arc;
 
-use mcp_ferrule::{Context, Error, ErrorKind, Json, Method, Reply, Request, Service, code, nearest};
+use mcp_ferrule::{Context, Error, ErrorKind, Method, Reply, Request, Service, code, nearest};
 
 use crate::{
     Gateway, Source,
+    answer::Answer,
     audit::Entry,
-    context::{CALL_TOOL, OWN_TOOLS, READ_RESULT, SEARCH_TOOLS, paging::SCHEME, search::inner_call, tokens, trimming},
-    gateway::Config,
+    config::Config,
+    context::{CALL_TOOL, OWN_TOOLS, READ_RESULT, SEARCH_TOOLS, paging::SCHEME, search::inner_call, trimming},
     guard::{
         consent::{Consent, Ruling, refusal},
-        marking::{self, Origin},
+        marking::Origin,
         pins,
         policy::{Verdict, is_read_only},
+        rate,
     },
-    router::{List, Route},
+    router::{List, Route, names},
 };
-
-/// A reply on its way out.
-pub(crate) struct Answer {
-    pub reply: Result<Reply, Error>,
-    /// Whose words it has, unless they are ours.
-    pub origin: Option<Origin>,
-    /// The tool whose budget it must keep to.
-    pub budgeted_as: Option<String>,
-    /// Blocks of ours, to go after the marked ones.
-    pub added: Vec<Json>,
-}
-
-impl Answer {
-    fn ours(reply: Result<Reply, Error>) -> Self {
-        Answer { reply, origin: None, budgeted_as: None, added: Vec::new() }
-    }
-
-    pub fn of(reply: Result<Reply, Error>, origin: Origin) -> Self {
-        Answer { origin: Some(origin), ..Answer::ours(reply) }
-    }
-}
 
 /// Clients show a model a failed result more readily than an error, and these are the model's to correct.
 fn as_result(error: Error) -> Result<Reply, Error> {
@@ -49,9 +30,17 @@ fn as_result(error: Error) -> Result<Reply, Error> {
     }
 }
 
+/// An authenticated caller comes over HTTP, which has a status for this. The local user's model reads a result.
+fn slow_down(error: Error, cx: &Context) -> Answer {
+    Answer::ours(if cx.caller().subject().is_some() { Err(error) } else { Ok(refusal(error.message().into())) })
+}
+
 impl Gateway {
     pub(crate) async fn audited(&self, mut request: Request, cx: &Context) -> Result<Reply, Error> {
-        let config = self.config();
+        let config = match self.view(cx.caller()) {
+            Ok(config) => config,
+            Err(error) => return Box::pin(self.0.audit.refuse(&request, cx, "no access", error)).await,
+        };
         let (mut own_tool, mut malformed) = (self.own_tool(&config, &request).await, None);
         let is_indirect = own_tool == Some(CALL_TOOL);
         if is_indirect {
@@ -71,37 +60,10 @@ impl Gateway {
         if is_indirect || own_tool.is_some() {
             answer.reply = answer.reply.or_else(as_result);
         }
-        entry.record(&answer.reply).await?;
-        self.present(answer, cx).await
-    }
-
-    /// Trims and marks a reply for an agent.
-    pub(crate) async fn present(&self, answer: Answer, cx: &Context) -> Result<Reply, Error> {
-        let Answer { mut reply, origin, budgeted_as, mut added } = answer;
-        if let Some(origin) = origin.filter(|_| self.is_guarded()) {
-            let is_large = |error: &Error| {
-                budgeted_as.as_ref().is_some_and(|tool| {
-                    !tokens::fits(error.to_json().text(), self.config().rules.results.budget_of(tool))
-                })
-            };
-            // Only a result can link to what is kept.
-            reply = reply
-                .or_else(|error| if is_large(&error) { Ok(refusal(error.to_json().to_string())) } else { Err(error) });
-            if let (Ok(Reply::Complete(result)), Some(tool)) = (&mut reply, budgeted_as) {
-                added.extend(self.trim(result, &tool, &origin, cx).await?);
-            }
-            reply = marking::mark(reply, &origin);
-        }
-        if let (Ok(Reply::Complete(result)), false) = (&mut reply, added.is_empty()) {
-            let key = if result.get("contents").is_some() && result.get("content").is_none() {
-                "contents"
-            } else {
-                "content"
-            };
-            result
-                .set(key, Json::array(result.get(key).and_then(Json::items).unwrap_or_default().iter().chain(&added)));
-        }
-        reply
+        let whole = self.is_guarded().then(|| answer.shorten(&config.rules.results, cx.caller())).flatten();
+        entry.saved_tokens += answer.trimmed.saved_tokens;
+        entry.record(whole.as_ref().unwrap_or(&answer.reply)).await?;
+        self.present(answer).await
     }
 
     /// Which of our own tools `request` calls.
@@ -127,38 +89,31 @@ impl Gateway {
     ) -> Result<Answer, Error> {
         entry.server("ferrule");
         entry.allow("read-only", "Ferrule");
-        if let Err(why) = self.check_rate(config, None, cx, entry) {
-            return Ok(Answer::ours(Ok(refusal(why))));
+        if let Some(error) = self.check_rate(config, None, cx, entry).await? {
+            return Ok(slow_down(error, cx));
         }
         if tool == READ_RESULT {
             return self.read_kept(request, cx).await;
         }
         let (hits, origin) = (self.search(config, request).await?, Origin::untrusted("tool descriptions"));
-        self.0.leaks.note(cx.caller(), &origin);
+        self.0.leaks.note(cx.caller(), &origin).await?;
+        entry.saved_tokens = self.0.savings.take(cx.caller());
         Ok(Answer { budgeted_as: Some(SEARCH_TOOLS.into()), ..Answer::of(Ok(hits), origin) })
     }
 
-    fn check_rate(
+    /// The refusal, if the call is over a limit.
+    async fn check_rate(
         &self,
         config: &Config,
         source: Option<&Source>,
         cx: &Context,
-        entry: &mut Entry,
-    ) -> Result<(), String> {
-        let limits = [
-            (None, config.policy.calls_per_minute),
-            (source.map(Source::name), source.and_then(|it| it.traits.calls_per_minute)),
-        ];
-        limits.into_iter().filter(|_| self.is_guarded()).try_for_each(|(scope, limit)| {
-            self.0.rates.admit(cx.caller(), scope, limit).map_err(|wait| {
-                entry.refuse("rate limit", "the settings");
-                format!(
-                    "Not run: the rate limit of {} calls a minute is reached. Try again in {} s.",
-                    limit.unwrap_or(0),
-                    wait.as_secs() + 1
-                )
-            })
-        })
+        entry: &mut Entry<'_>,
+    ) -> Result<Option<Error>, Error> {
+        if !self.is_guarded() {
+            return Ok(None);
+        }
+        let refusal = rate::admit(self.0.audit.store(), config, cx.caller(), source).await?.err();
+        Ok(refusal.inspect(|_| entry.refuse("rate limit", "the settings")))
     }
 
     /// Reads a resource, or fills in a prompt.
@@ -169,14 +124,14 @@ impl Gateway {
         cx: &Context,
         entry: &mut Entry<'_>,
     ) -> Result<Answer, Error> {
-        self.check_rate(config, None, cx, entry).map_err(|why| Error::internal(why).with_http_status(429))?;
+        self.check_rate(config, None, cx, entry).await?.map_or(Ok(()), Err)?;
         let name = request.target()?.into_owned();
         if request.method == Method::GetPrompt {
             let route = config.router.find(List::Prompts, &name).await?.ok_or_else(|| {
                 let prompts = config.router.table(List::Prompts);
                 Error::unknown("prompt", &name, &nearest(&name, prompts.routes.iter().map(|it| it.name.as_str())))
             })?;
-            self.begin_reading(&route.source, cx, entry);
+            self.begin_reading(&route.source, cx, entry).await?;
             // A prompt is meant to be obeyed: a person has chosen it.
             return Ok(Answer::ours(
                 route.source.backend.call(request.with("name", route.item.own_name.as_str()), cx.clone()).await,
@@ -194,11 +149,10 @@ impl Gateway {
         self.read(config, request, cx, entry).await
     }
 
-    fn begin_reading(&self, source: &Source, cx: &Context, entry: &mut Entry) -> Origin {
+    async fn begin_reading(&self, source: &Source, cx: &Context, entry: &mut Entry<'_>) -> Result<Origin, Error> {
         let origin = Origin::of(source);
         entry.server(source.name());
-        self.0.leaks.note(cx.caller(), &origin);
-        origin
+        self.0.leaks.note(cx.caller(), &origin).await.map(|()| origin)
     }
 
     fn consent<'a>(&'a self, config: &'a Config, route: &'a Route, cx: &'a Context) -> Consent<'a> {
@@ -214,17 +168,17 @@ impl Gateway {
     ) -> Result<Answer, Error> {
         let uri = request.target()?.into_owned();
         if let Some((source, reply)) = config.router.read_built_in(&request, cx).await {
-            return Ok(Answer::of(reply, self.begin_reading(source, cx, entry)));
+            return Ok(Answer::of(reply, self.begin_reading(source, cx, entry).await?));
         }
-        let others: Vec<_> = config.router.sources.iter().filter(|source| !source.backend.is_built_in()).collect();
+        let others: Vec<_> = config.router.whole_sources().filter(|source| !source.backend.is_built_in()).collect();
         let owner = config.router.owner_of(&uri).await.filter(|source| !source.backend.is_built_in());
         let Some(source) = owner.or_else(|| others.first().filter(|_| others.len() == 1).copied().cloned()) else {
             // Tools link to resources that are in no list. A URI can carry data, so only servers that may have it are asked.
             for source in others.into_iter().filter(|source| !source.backend.is_starting()) {
                 let is_safe = !self.is_guarded()
-                    || self.consent(config, &Route::to_resource(source, &uri, false), cx).at_risk().is_empty();
+                    || self.consent(config, &Route::to_resource(source, &uri, false), cx).at_risk().await?.is_empty();
                 if is_safe && let reply @ Ok(_) = source.backend.call(request.clone(), cx.clone()).await {
-                    return Ok(Answer::of(reply, self.begin_reading(source, cx, entry)));
+                    return Ok(Answer::of(reply, self.begin_reading(source, cx, entry).await?));
                 }
             }
             return Err(Error::resource_not_found(&uri));
@@ -239,7 +193,7 @@ impl Gateway {
                 Ruling::Stop(why) => return Err(Error::invalid_params(why)),
             }
         }
-        let origin = self.begin_reading(&source, cx, entry);
+        let origin = self.begin_reading(&source, cx, entry).await?;
         let mut reply = source.backend.call(request, cx.clone()).await;
         if let (Ok(Reply::InputRequired(questions)), true) = (&mut reply, self.is_guarded()) {
             consent.carry_on(questions, approval).await?;
@@ -255,14 +209,14 @@ impl Gateway {
         entry: &mut Entry<'_>,
     ) -> Result<Answer, Error> {
         let stop = |text| Ok(Answer::ours(Ok(refusal(text))));
-        let route = match self.find_tool(config, &request, entry).await {
+        let route = match self.find_tool(config, &request, cx, entry).await {
             Err(error) if error.kind() != ErrorKind::Protocol && self.is_guarded() => {
                 return stop(self.0.audit.without_secrets(error.message()));
             }
             found => found?,
         };
-        if let Err(why) = self.check_rate(config, Some(&route.source), cx, entry) {
-            return stop(why);
+        if let Some(error) = self.check_rate(config, Some(&route.source), cx, entry).await? {
+            return Ok(slow_down(error, cx));
         }
         let consent = self.consent(config, &route, cx);
         let (origin, mut approval) = (Origin::of(&route.source), None);
@@ -284,7 +238,7 @@ impl Gateway {
                 Ruling::Ask(reply) => return Ok(Answer::ours(Ok(reply))),
                 Ruling::Stop(why) => return stop(why),
             }
-            self.0.leaks.note(cx.caller(), &origin);
+            self.0.leaks.note(cx.caller(), &origin).await?;
         }
         if approval.is_some() || !is_read_only(&route) {
             entry.start().await?;
@@ -309,13 +263,26 @@ impl Gateway {
     }
 
     /// A denied tool looks exactly like one that does not exist.
-    async fn find_tool(&self, config: &Config, request: &Request, entry: &mut Entry<'_>) -> Result<Arc<Route>, Error> {
+    async fn find_tool(
+        &self,
+        config: &Config,
+        request: &Request,
+        cx: &Context,
+        entry: &mut Entry<'_>,
+    ) -> Result<Arc<Route>, Error> {
         let (name, _) = request
             .target()
             .and_then(|name| Ok((name, request.arguments()?)))
             .inspect_err(|_| entry.refuse("malformed", "Ferrule"))?;
         let is_denied_by_name = self.is_guarded() && config.policy.denies(&name);
         let route = if is_denied_by_name { Ok(None) } else { config.router.find(List::Tools, &name).await };
+        // That a server is down is nothing for those to hear who have only other tools of it.
+        let may_have = |source: &Arc<Source>| {
+            names::may_belong_to(source, &name)
+                && config.policy.grant.as_ref().is_none_or(|it| it.has_tool(source, &name, ""))
+        };
+        let route =
+            route.or_else(|error| if config.router.sources.iter().any(may_have) { Err(error) } else { Ok(None) });
         let route = route.map_err(|error| {
             entry.refuse("server unavailable", "Ferrule");
             let is_quoted = error.kind() == ErrorKind::Protocol && self.is_guarded();
@@ -331,6 +298,10 @@ impl Gateway {
             Some(route) if !self.is_guarded() || config.policy.judge(&route) != Verdict::Denied => return Ok(route),
             None if !is_denied_by_name => entry.refuse("unknown tool", "Ferrule"),
             _ => entry.refuse("denied", "a deny rule"),
+        }
+        if let Some(scope) = Box::pin(self.config().scope_for(&name, cx.caller())).await {
+            entry.refuse("no access", "the access rules");
+            return Err(Error::insufficient_scope(scope));
         }
         let table = config.router.table(List::Tools);
         Err(Error::unknown(

@@ -10,22 +10,19 @@ use std::{
 
 use futures_util::future::join_all;
 use mcp_ferrule::{
-    Change, ConnectOptions, Context, Error, Json, Method, Object, Reply, Request, Revision, Service, Target, meta,
+    Caller, Change, ConnectOptions, Context, Error, Json, Method, Object, Reply, Request, Revision, Service, Target,
+    meta,
     model::{Implementation, TASKS_EXTENSION},
 };
-use parking_lot::{Mutex, RwLock};
+use parking_lot::RwLock;
 use serde_json::json;
 
 use crate::{
     Audit, Backend, Rules, Source,
-    context::{catalogue::Catalogue, meaning::Meaning},
-    guard::{
-        leaks::Leaks,
-        marking, pins,
-        policy::{Policy, Verdict},
-        rate::Rates,
-    },
-    router::{Hub, List, Route, Router, unknown_cursor},
+    config::Config,
+    context::search::Savings,
+    guard::{leaks::Leaks, marking, pins, policy::Verdict},
+    router::{Hub, List, Route, unknown_cursor},
 };
 
 /// How often we look whether a person has accepted a changed tool.
@@ -53,46 +50,20 @@ pub(crate) struct Inner {
     pub settling: tokio::sync::Mutex<()>,
     hub: Arc<Hub>,
     config: RwLock<Arc<Config>>,
-    pub rates: Rates,
+    pub savings: Savings,
     awaits_acceptance: AtomicBool,
     /// The `_meta` that names us.
     identity: Json,
 }
 
-pub(crate) struct Config {
-    pub router: Router,
-    pub policy: Policy,
-    pub rules: Rules,
-    pub meaning: Option<Arc<Meaning>>,
-    pub catalogue: Mutex<Arc<Catalogue>>,
-}
-
-impl Config {
-    fn new(hub: &Arc<Hub>, mode: Mode, sources: Vec<Source>, rules: &Rules, loaded: Option<Arc<Meaning>>) -> Arc<Self> {
-        let meaning = rules
-            .search
-            .model
-            .clone()
-            .map(|model| loaded.filter(|it| it.model == model).unwrap_or_else(|| Arc::new(Meaning::new(model))));
-        let mut router = Router::new(hub.clone(), sources, (mode == Mode::Guarded).then_some(rules.search.above));
-        router.descriptions.extend(rules.descriptions.clone().into_iter().filter(|_| mode != Mode::Transparent));
-        Arc::new(Config {
-            router,
-            policy: Policy::new(rules),
-            rules: rules.clone(),
-            meaning,
-            catalogue: Mutex::new(Catalogue::new(Vec::new())),
-        })
-    }
-}
-
 impl Gateway {
     /// A gateway with no sources yet.
     pub fn new(mode: Mode, audit: Audit) -> Self {
-        let (hub, leaks, settling, rates, awaits_acceptance): (Arc<Hub>, _, _, _, _) = Default::default();
+        let (hub, settling, savings, awaits_acceptance): (Arc<Hub>, _, _, _) = Default::default();
+        let leaks = Leaks::new(audit.store());
         let config = RwLock::new(Config::new(&hub, mode, Vec::new(), &Rules::default(), None));
         let identity = json!({meta::SERVER_INFO: Implementation::new("ferrule", env!("CARGO_PKG_VERSION"))}).into();
-        Gateway(Arc::new(Inner { mode, audit, leaks, settling, hub, config, rates, awaits_acceptance, identity }))
+        Gateway(Arc::new(Inner { mode, audit, leaks, settling, hub, config, savings, awaits_acceptance, identity }))
     }
 
     /// A backend for built-in tools, which never change and so are not pinned.
@@ -103,6 +74,17 @@ impl Gateway {
     /// Starts another server, and keeps it running. Its pins and standing rules belong to `identity`.
     pub fn remote(&self, name: &str, identity: &str, target: Target, options: ConnectOptions) -> Arc<Backend> {
         Backend::remote(&self.0.hub, name, identity, target, options)
+    }
+
+    /// [`Gateway::remote`], and a further process or session of the server for each authenticated caller.
+    pub fn per_caller(&self, name: &str, identity: &str, target: Target, options: ConnectOptions) -> Arc<Backend> {
+        Backend::per_caller(&self.0.hub, name, identity, target, options)
+    }
+
+    /// Whether `caller` may read the figures of all callers, and not only their own.
+    pub fn shows_all_metrics(&self, caller: &Caller) -> bool {
+        caller.subject().is_none()
+            || self.config().rules.access.iter().any(|rule| rule.sees_metrics && rule.names(caller))
     }
 
     /// A server that cannot be started. Calls to it say why.
@@ -131,6 +113,11 @@ impl Gateway {
         self.0.config.read().clone()
     }
 
+    /// The settings as `caller` has them.
+    pub(crate) fn view(&self, caller: &Caller) -> Result<Arc<Config>, Error> {
+        self.config().view(caller)
+    }
+
     pub(crate) fn is_guarded(&self) -> bool {
         self.0.mode == Mode::Guarded
     }
@@ -155,23 +142,21 @@ impl Gateway {
         Ok(())
     }
 
-    async fn list(&self, list: List, request: &Request) -> Result<Object, Error> {
+    async fn list(&self, config: &Config, list: List, request: &Request, cx: &Context) -> Result<Object, Error> {
         if request.params.get("cursor").is_some_and(|cursor| !cursor.is_null()) {
             return Err(unknown_cursor());
         }
-        let config = self.config();
         let table = config.router.list(list).await;
         let items = if list == List::Tools && self.is_guarded() {
             config.policy.warn_of_idle_rules(&table.routes);
-            self.listed_tools(&config, &table).await?
+            self.listed_tools(config, &table, cx.caller()).await?
         } else {
             Json::array(table.routes.iter().map(|route| &route.shown))
         };
         Ok(Object::new().with(list.method().list_key().unwrap_or_default(), items))
     }
 
-    async fn discover(&self) -> Object {
-        let config = self.config();
+    async fn discover(&self, config: &Config) -> Object {
         let is_marking = self.is_guarded() && config.router.sources.iter().any(|source| !source.traits.is_trusted);
         let mut instructions = config.router.instructions().await;
         instructions.splice(..0, is_marking.then(|| marking::INSTRUCTIONS.to_owned()));
@@ -190,17 +175,19 @@ impl Gateway {
     }
 
     async fn answer(&self, request: Request, cx: Context) -> Result<Reply, Error> {
+        let config = self.view(cx.caller())?;
         let result = match request.method {
-            Method::ListTools => self.list(List::Tools, &request).await?,
-            Method::ListPrompts => self.list(List::Prompts, &request).await?,
-            Method::ListResourceTemplates => self.list(List::Templates, &request).await?,
-            Method::ListResources => self.config().router.list_resources(request, &cx).await?,
+            Method::ListTools => self.list(&config, List::Tools, &request, &cx).await?,
+            Method::ListPrompts => self.list(&config, List::Prompts, &request, &cx).await?,
+            Method::ListResourceTemplates => self.list(&config, List::Templates, &request, &cx).await?,
+            Method::ListResources => config.router.list_resources(request, &cx).await?,
             Method::GetTask | Method::UpdateTask | Method::CancelTask => self.task(request, &cx).await?,
-            Method::Discover => self.discover().await,
-            Method::Complete => return self.config().router.complete(request, cx).await,
+            Method::Discover => self.discover(&config).await,
+            Method::Complete => return config.router.complete(request, cx).await,
             Method::Listen => {
+                let listening = config.router.listen(&request, cx).await?;
                 // The subscription must not keep today's servers alive after a change of settings.
-                let listening = self.config().router.listen(&request, cx).await?;
+                drop(config);
                 return listening.await;
             }
             _ => return Err(Error::method_not_found(request.method.as_str())),

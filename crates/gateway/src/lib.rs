@@ -1,8 +1,10 @@
 //! Joins MCP servers into one, behind consent, marking and an audit record.
 
+mod answer;
 mod audit;
 mod bridge;
 mod calls;
+mod config;
 mod context;
 mod gateway;
 mod guard;
@@ -14,6 +16,6 @@ pub use crate::{
     bridge::Bridge,
     context::{Results, Search, tokens::estimate as estimate_tokens},
     gateway::{Gateway, Mode},
-    guard::{APPROVAL_TIME, Rules, approval_expiry, tool_rule},
-    router::{Backend, Source, Traits},
+    guard::{APPROVAL_TIME, Access, Rules, approval_expiry, tool_rule, visible},
+    router::{Backend, Databases, Source, Traits},
 };

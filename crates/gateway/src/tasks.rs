@@ -1,4 +1,7 @@
 //! The tasks of other servers, under ids of our own: bound to their caller, recorded, and kept across restarts.
+//!
+//! A task may live in one replica's child process. That replica is its keeper: it copies the state to the store, and
+//! passes on what other replicas have left there for the server.
 
 use std::{sync::Arc, time::Duration};
 
@@ -10,12 +13,17 @@ use mcp_ferrule_store::now_ms;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::{Gateway, Source, audit::outcome_of_task, calls::Answer, guard::marking::Origin, router::Route};
+use crate::{
+    Gateway, Source, answer::Answer, audit::outcome_of_task, config::Config, guard::marking::Origin, router::Route,
+};
 
 /// How long a task is kept, unless its server promises longer.
 const KEPT_MS: u64 = 24 * 3600 * 1000;
 /// How often we look at a task that its client is not polling.
-const LOOK_AFTER: Duration = Duration::from_secs(1);
+const LOOK_AFTER: Duration = Duration::from_millis(500);
+/// A keeper that has been silent for this long is taken to be gone.
+const LEASE_MS: i64 = 10_000;
+const MAX_WAITING_MESSAGES: usize = 32;
 
 #[derive(Serialize, Deserialize)]
 struct Body {
@@ -24,8 +32,14 @@ struct Body {
     tool: String,
     arguments: Option<Json>,
     own_id: String,
-    /// As the server last reported it. Only a final state is written again.
+    /// As the server last reported it. Without replicas, only a final state is written again.
     state: Object,
+    /// With replicas: the keeper's process, and until when it counts as alive.
+    #[serde(default)]
+    keeper: Option<(String, i64)>,
+    /// The `params` of each `tasks/update` that waits for the keeper; `None` stands for `tasks/cancel`.
+    #[serde(default)]
+    inbox: Vec<Option<Object>>,
 }
 
 impl Gateway {
@@ -50,6 +64,8 @@ impl Gateway {
             arguments,
             own_id,
             state,
+            keeper: self.lease(),
+            inbox: Vec::new(),
         };
         let expires_at_ms = (now_ms() as u64).saturating_add(promised.unwrap_or(0).max(KEPT_MS));
         self.0
@@ -65,17 +81,27 @@ impl Gateway {
             loop {
                 tokio::time::sleep(LOOK_AFTER).await;
                 let Some(gateway) = gateway.upgrade().map(Gateway) else { return };
-                match gateway
-                    .task(Request::new(Method::GetTask).with("taskId", id.as_str()), &Context::new(info.clone()))
-                    .await
-                {
+                let cx = Context::new(info.clone());
+                let state = match gateway.task(Request::new(Method::GetTask).with("taskId", id.as_str()), &cx).await {
                     Ok(state) if outcome_of_task(&state).is_some() => return,
                     Err(error) if error.code() == code::INVALID_PARAMS => return,
-                    _ => {}
+                    state => state.ok(),
+                };
+                if let keeper @ Some(_) = gateway.lease() {
+                    let renew = |body: &mut Body| {
+                        body.keeper = keeper.clone();
+                        state.iter().filter(|_| body.inbox.is_empty()).for_each(|state| body.state = state.clone());
+                    };
+                    // It is tried again at the next look.
+                    let _ = gateway.amend(&id, &cx, renew).await;
                 }
             }
         });
         Ok(())
+    }
+
+    fn lease(&self) -> Option<(String, i64)> {
+        self.0.audit.store().is_shared().then(|| (self.0.audit.process().to_owned(), now_ms() + LEASE_MS))
     }
 
     /// Answers `tasks/get`, `tasks/update` and `tasks/cancel`.
@@ -83,42 +109,40 @@ impl Gateway {
         if !cx.capabilities().has_tasks() {
             return Err(Error::missing_capability(json!({"extensions": {mcp_ferrule::model::TASKS_EXTENSION: {}}})));
         }
-        let (id, method) = (request.target()?.into_owned(), request.method.clone());
-        let (record, mut body) = self.load(&id, cx).await?;
-        let source =
-            self.config().router.sources.iter().find(|source| source.backend.identity == body.identity).cloned();
-        if outcome_of_task(&body.state).is_none() {
-            let reply = match &source {
-                Some(source) => source
-                    .backend
-                    .call(request.with("taskId", body.own_id.as_str()), cx.clone())
-                    .await
-                    .and_then(Reply::complete),
-                None => Err(Error::invalid_params("Its server is no longer configured")),
-            };
-            body.state = match reply {
-                reply if method != Method::GetTask => return reply,
-                Ok(state) => state.with("taskId", id.as_str()),
-                Err(error) if matches!(error.code(), code::INVALID_PARAMS | code::METHOD_NOT_FOUND) => {
-                    interrupted(body.state)
-                }
-                Err(error) => return Err(error),
-            };
-            if let Some(outcome) = outcome_of_task(&body.state) {
-                body = Box::pin(self.settle(record, body, &outcome, source.as_deref(), cx)).await?;
-            }
+        let (id, is_get) = (request.target()?.into_owned(), request.method == Method::GetTask);
+        let (_, mut body) = self.load(&id, cx).await?;
+        let its_own =
+            |config: Arc<Config>| config.router.sources.iter().find(|it| it.backend.identity == body.identity).cloned();
+        let source = its_own(self.config());
+        if source.is_some() && self.view(cx.caller()).ok().and_then(its_own).is_none() {
+            return Err(unknown());
         }
-        if method != Method::GetTask {
+        let is_kept_elsewhere =
+            body.keeper.as_ref().is_some_and(|(by, until)| by != self.0.audit.process() && *until > now_ms());
+        match outcome_of_task(&body.state) {
+            None if is_kept_elsewhere && !is_get => self.leave_for_keeper(&id, request, cx).await?,
+            None if !is_kept_elsewhere => {
+                body.state = match self.ask_server(&id, &body, source.as_deref(), request, cx).await {
+                    reply if !is_get => return reply,
+                    Ok(state) => state.with("taskId", id.as_str()),
+                    Err(error) if matches!(error.code(), code::INVALID_PARAMS | code::METHOD_NOT_FOUND) => {
+                        interrupted(body.state)
+                    }
+                    Err(error) => return Err(error),
+                };
+                if let Some(outcome) = outcome_of_task(&body.state) {
+                    body = Box::pin(self.settle(&id, body, outcome, source.as_deref(), cx)).await?;
+                }
+            }
+            _ => {}
+        }
+        if !is_get {
             return Ok(Object::new());
         }
         let origin = source.map_or_else(|| Origin::untrusted("a removed server"), |source| Origin::of(&source));
-        self.0.leaks.note(cx.caller(), &origin);
+        self.0.leaks.note(cx.caller(), &origin).await?;
         if let Some(outcome) = outcome_of_task(&body.state) {
-            match self
-                .present(Answer { budgeted_as: Some(body.tool), ..Answer::of(outcome, origin) }, cx)
-                .await
-                .and_then(Reply::complete)
-            {
+            match self.present(self.shortened(outcome, &body.tool, origin, cx)).await.and_then(Reply::complete) {
                 Ok(result) => body.state.set("result", result),
                 Err(error) if body.state.get("error").is_some() => body.state.set("error", error.to_json()),
                 Err(error) if body.state.get("result").is_some() => return Err(error),
@@ -128,41 +152,107 @@ impl Gateway {
         Ok(body.state)
     }
 
+    fn shortened(&self, outcome: Result<Reply, Error>, tool: &str, origin: Origin, cx: &Context) -> Answer {
+        let mut answer =
+            Answer { budgeted_as: self.is_guarded().then(|| tool.to_owned()), ..Answer::of(outcome, origin) };
+        answer.shorten(&self.config().rules.results, cx.caller());
+        answer
+    }
+
+    /// Sends the server what waits in the inbox, and then `request`.
+    async fn ask_server(
+        &self,
+        id: &str,
+        body: &Body,
+        source: Option<&Source>,
+        request: Request,
+        cx: &Context,
+    ) -> Result<Object, Error> {
+        let source = source.ok_or_else(|| Error::invalid_params("Its server is no longer configured"))?;
+        let send = |request: Request| source.backend.call(request.with("taskId", body.own_id.as_str()), cx.clone());
+        let mut waiting = Vec::new();
+        if !body.inbox.is_empty() {
+            self.amend(id, cx, |body| waiting = std::mem::take(&mut body.inbox)).await?;
+        }
+        for message in waiting {
+            let update = |params| Request::with_params(Method::UpdateTask, params);
+            // Its sender has had an acknowledgement, which promises nothing, and will see the state.
+            let _ = send(message.map_or(Request::new(Method::CancelTask), update)).await;
+        }
+        send(request).await.and_then(Reply::complete)
+    }
+
+    async fn leave_for_keeper(&self, id: &str, request: Request, cx: &Context) -> Result<(), Error> {
+        let (message, mut has_room) = ((request.method == Method::UpdateTask).then_some(request.params), true);
+        let leave = |body: &mut Body| {
+            has_room = body.inbox.len() < MAX_WAITING_MESSAGES;
+            body.inbox.extend(has_room.then(|| message.clone()));
+            // Until the keeper knows better, the client must not be asked the same again.
+            body.state.set("status", Json::of(&TaskStatus::Working));
+            body.state.remove("inputRequests");
+        };
+        self.amend(id, cx, leave).await?;
+        has_room
+            .then_some(())
+            .ok_or_else(|| Error::internal("Too many updates wait for this task; try again").with_http_status(503))
+    }
+
+    /// Changes a task that has not finished, whoever else is changing it.
+    async fn amend(&self, id: &str, cx: &Context, mut change: impl FnMut(&mut Body)) -> Result<Body, Error> {
+        loop {
+            let (record, mut body) = self.load(id, cx).await?;
+            if outcome_of_task(&body.state).is_some() {
+                return Ok(body);
+            }
+            change(&mut body);
+            if self
+                .0
+                .audit
+                .store()
+                .put(TaskRecord { version: record.version + 1, body: Json::of(&body), ..record })
+                .await?
+            {
+                return Ok(body);
+            }
+        }
+    }
+
     async fn load(&self, id: &str, cx: &Context) -> Result<(TaskRecord, Body), Error> {
         let record = self.0.audit.store().get(id).await?.filter(|record| record.expires_at_ms > now_ms() as u64);
         let found = record.and_then(|record| Some((record.body.decode::<Body>().ok()?, record)));
         // Someone else's task looks exactly like one that does not exist.
-        let (body, record) = found
-            .filter(|(body, _)| body.owner == cx.caller().key())
-            .ok_or_else(|| Error::invalid_params("Unknown or expired task"))?;
+        let (body, record) = found.filter(|(body, _)| body.owner == cx.caller().key()).ok_or_else(unknown)?;
         Ok((record, body))
     }
 
     /// Records a task's outcome once, and only then stores it for clients to see.
     async fn settle(
         &self,
-        record: TaskRecord,
+        id: &str,
         body: Body,
-        outcome: &Result<Reply, Error>,
+        outcome: Result<Reply, Error>,
         source: Option<&Source>,
         cx: &Context,
     ) -> Result<Body, Error> {
         let _alone = self.0.settling.lock().await;
-        let (_, stored) = self.load(&record.id, cx).await?;
+        let (_, stored) = self.load(id, cx).await?;
         if outcome_of_task(&stored.state).is_some() {
             return Ok(stored);
         }
-        let call =
-            body.arguments.iter().fold(Request::new(Method::GetTask).with("taskId", body.tool.as_str()), |call, it| {
-                call.with("arguments", it.clone())
-            });
+        let call = Request::new(Method::GetTask).with("taskId", body.tool.as_str());
+        let call = body.arguments.iter().fold(call, |call, it| call.with("arguments", it.clone()));
         let mut entry = self.0.audit.begin(&call, cx);
         entry.server(source.map_or("", Source::name));
-        entry.allow("task result", &format!("task {}", record.id));
-        entry.record(outcome).await?;
-        self.0.audit.store().put(TaskRecord { version: record.version + 1, body: Json::of(&body), ..record }).await?;
-        Ok(body)
+        entry.allow("task result", &format!("task {id}"));
+        entry.saved_tokens =
+            self.shortened(outcome.clone(), &body.tool, Origin::untrusted(""), cx).trimmed.saved_tokens;
+        entry.record(&outcome).await?;
+        self.amend(id, cx, |stored| stored.state = body.state.clone()).await
     }
+}
+
+fn unknown() -> Error {
+    Error::invalid_params("Unknown or expired task")
 }
 
 fn interrupted(state: Object) -> Object {

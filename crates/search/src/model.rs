@@ -69,10 +69,8 @@ impl Model {
         let Some(repository) = &self.repository else { return Ok(()) };
         for file in FILES.iter().filter(|file| !self.folder.join(file).is_file()) {
             let pulled = self.download(repository, file, &mut progress).await;
-            pulled.map_err(|why| {
-                let causes = std::iter::successors(Some(&*why as &dyn std::error::Error), |why| why.source());
-                format!("Cannot download {file} of {repository}: {}", causes.last().unwrap_or(&*why))
-            })?;
+            pulled
+                .map_err(|why| format!("Cannot download {file} of {repository}: {}", mcp_ferrule::root_cause(&*why)))?;
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! Why a request failed.
 
-use std::{borrow::Cow, fmt};
+use std::{borrow::Cow, fmt, time::Duration};
 
 use serde_json::json;
 
@@ -60,6 +60,8 @@ struct Details {
     /// `data`, and members that we do not know.
     rest: Object,
     http_status: Option<u16>,
+    retry_after: Option<Duration>,
+    needed_scope: Option<String>,
 }
 
 /// The start of `text`, for quoting a value of any size in a message.
@@ -74,7 +76,8 @@ impl Error {
     /// A JSON-RPC error.
     pub fn new(code: i64, message: impl Into<String>) -> Self {
         let (kind, message) = (ErrorKind::Protocol, message.into());
-        Error(Box::new(Details { kind, code, message, rest: Object::new(), http_status: None }))
+        let (rest, http_status, retry_after, needed_scope) = Default::default();
+        Error(Box::new(Details { kind, code, message, rest, http_status, retry_after, needed_scope }))
     }
 
     /// A failure on this side. If it is passed on to a peer, it goes as an internal error.
@@ -142,6 +145,22 @@ impl Error {
             .with_data(json!({ "supported": supported, "requested": requested }))
     }
 
+    /// The caller must wait. Over HTTP this is status 429 with `Retry-After`.
+    pub fn rate_limited(message: impl Into<String>, wait: Duration) -> Self {
+        let mut error = Self::internal(message).with_http_status(429);
+        error.0.retry_after = Some(wait);
+        error
+    }
+
+    /// The caller's token lacks `scope`, which may be several with spaces between. Over HTTP this is status 403 with a
+    /// challenge, on which a client gets another token.
+    pub fn insufficient_scope(scope: &str) -> Self {
+        let message = format!("This needs a token with the scope {scope}; sign in again, and ask for it");
+        let mut error = Self::invalid_request(message).with_http_status(403);
+        error.0.needed_scope = Some(scope.to_owned());
+        error
+    }
+
     /// Attaches `data`.
     #[must_use]
     pub fn with_data(mut self, data: impl Into<Json>) -> Self {
@@ -193,6 +212,16 @@ impl Error {
     /// See [`Error::with_http_status`].
     pub fn http_status(&self) -> Option<u16> {
         self.0.http_status
+    }
+
+    /// See [`Error::rate_limited`].
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.0.retry_after
+    }
+
+    /// See [`Error::insufficient_scope`].
+    pub fn needed_scope(&self) -> Option<&str> {
+        self.0.needed_scope.as_deref()
     }
 
     /// Whether a question could not be asked because the client cannot answer it.

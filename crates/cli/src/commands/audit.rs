@@ -58,7 +58,7 @@ enum Action {
 }
 
 /// In milliseconds since 1970.
-fn moment(text: &str) -> Result<i64, &'static str> {
+pub fn moment(text: &str) -> Result<i64, &'static str> {
     let local = || text.parse::<DateTime>()?.to_zoned_datetime(TimeZone::system());
     let ago = |_| ZonedDateTime::now().checked_sub(text.parse::<Span>()?.abs());
     let time = text.parse::<Timestamp>().or_else(|_| local().or_else(ago).map(|time| time.timestamp()));
@@ -93,6 +93,8 @@ fn to_json(Record { id, call, ending }: Record) -> Json {
         .with("outcome", ending.outcome.as_str())
         .with("duration_ms", Json::of(&(ending.duration_us as f64 / 1000.0)))
         .with("tokens", Json::of(&ending.tokens))
+        .with("tokens_saved", Json::of(&ending.saved))
+        .with("trace", Json::of(&call.trace))
         .with("result", json(ending.result))
         .to_json()
 }
@@ -166,7 +168,7 @@ impl Audit {
             }
             tokio::time::sleep(FOLLOW_EVERY).await;
             for id in std::mem::take(&mut running) {
-                match store.records(&Filter::default(), id - 1, 1).await?.pop().filter(|record| record.id == id) {
+                match store.record_by_id(id).await? {
                     Some(record) if record.ending.outcome == STARTED => running.push(id),
                     Some(record) => self.show(record)?,
                     None => {}

@@ -35,7 +35,7 @@ async fn examine(database: &Database) -> Result<String, String> {
 
 impl Doctor {
     pub async fn run(self) -> Result<(), Failure> {
-        let opened = Sources::open(&self.sources, Mode::Person, false).await?;
+        let opened = Sources::open(&self.sources, Mode::Person).await?;
         let examined = async {
             let mut failures = 0;
             for database in opened.databases() {

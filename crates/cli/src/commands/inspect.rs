@@ -81,7 +81,7 @@ impl Inspect {
     ) -> Result<(), Failure> {
         let mut opened = None;
         let run = async {
-            let sources = opened.insert(Sources::open(&self.sources, Mode::Person, false).await?);
+            let sources = opened.insert(Sources::open(&self.sources, Mode::Person).await?);
             work(&Client::local(sources.service.clone()).connect().await?, sources).await
         };
         let outcome = tokio::select! {

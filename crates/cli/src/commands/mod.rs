@@ -3,8 +3,10 @@
 pub mod agent;
 pub mod approve;
 pub mod audit;
+pub mod console;
 pub mod doctor;
 pub mod inspect;
 pub mod login;
 pub mod model;
 pub mod serve;
+pub mod stats;

@@ -10,7 +10,7 @@ use std::{
 use clap::Args;
 use serde::{Deserialize, Deserializer, de::Error as _};
 
-use super::{Launch, Server, Settings, read_variable, variables};
+use super::{AuthFlags, Launch, Server, Settings, read_variable, variables};
 
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Sources")]
@@ -55,6 +55,11 @@ pub struct Flags {
     query: QueryLimits,
     #[arg(skip)]
     rules: RuleFlags,
+    #[arg(skip)]
+    pub auth: AuthFlags,
+    /// Whether we serve over HTTP.
+    #[arg(skip)]
+    pub has_many_clients: bool,
 }
 
 /// Only the commands that run the guard take these.
@@ -151,6 +156,7 @@ impl Flags {
         settings.search_model = self.search_model.clone().or(settings.search_model.take());
         settings.rules.allow.extend(self.rules.allow.iter().cloned());
         settings.rules.deny.extend(self.rules.deny.iter().cloned());
+        self.auth.add_to(&mut settings.auth)?;
         for (mut name, launch) in self.remote(&mut settings.secrets)?.into_iter().chain(self.child()?) {
             while settings.servers.iter().any(|server| server.name == name) {
                 name.push('_');

@@ -6,6 +6,7 @@ mod loop_check;
 mod own;
 mod reader;
 mod secrets;
+mod team;
 mod variables;
 
 use std::{
@@ -22,6 +23,7 @@ pub use self::{
     flags::{Flags, QueryLimits, RuleFlags},
     reader::{Stamps, read_text},
     secrets::secrets_in,
+    team::{AuthFlags, AuthSettings},
     variables::read_variable,
 };
 
@@ -33,6 +35,7 @@ pub struct Settings {
     pub built_in: BuiltIn,
     pub servers: Vec<Server>,
     pub rules: Rules,
+    pub auth: AuthSettings,
     /// How long a server may be silent, unless its entry says.
     pub timeout: Option<Duration>,
     /// The name that `rules` gets its model from.
@@ -66,6 +69,8 @@ pub struct Server {
     pub is_prefixed: bool,
     /// Whether we should fail if it does not start.
     pub is_required: bool,
+    /// Whether each authenticated caller gets a process or session of their own.
+    pub is_per_caller: bool,
     pub timeout: Option<Duration>,
     pub start_timeout: Option<Duration>,
     pub traits: Traits,
@@ -89,8 +94,17 @@ pub enum Launch {
 
 impl Server {
     fn new(name: &str, launch: Result<Launch, String>) -> Self {
-        let (name, traits) = (name.to_owned(), Traits::default());
-        Server { name, launch, is_prefixed: true, is_required: false, timeout: None, start_timeout: None, traits }
+        let (is_required, is_per_caller, timeout, start_timeout, traits) = Default::default();
+        Server {
+            name: name.to_owned(),
+            launch,
+            is_prefixed: true,
+            is_required,
+            is_per_caller,
+            timeout,
+            start_timeout,
+            traits,
+        }
     }
 
     /// What its pins and standing rules belong to.
@@ -134,6 +148,7 @@ impl Settings {
             (settings.secrets, settings.notices) = (reader.secrets, reader.notices);
         }
         flags.add_to(&mut settings)?;
+        settings.secrets.extend(settings.auth.tokens.values().cloned());
         let (name, cache) =
             (settings.search_model.as_deref().unwrap_or(Model::ENGLISH), home::folder().map_err(|it| it.message)?);
         settings.rules.search.model =

@@ -6,9 +6,10 @@ use mcp_ferrule_gateway::{Results, Rules, Search};
 use serde::Deserialize;
 
 use super::{
-    BuiltIn, Launch, QueryLimits, Server, Settings, clients,
+    AuthSettings, BuiltIn, Launch, QueryLimits, Server, Settings, clients,
     flags::read_seconds,
     reader::{Reader, parse_toml},
+    team::AccessTable,
     variables::Scope,
 };
 
@@ -30,6 +31,8 @@ struct File {
     search: SearchTable,
     results: ResultTable,
     audit: AuditTable,
+    auth: AuthSettings,
+    access: Vec<AccessTable>,
     servers: BTreeMap<String, ServerTable>,
 }
 
@@ -98,6 +101,7 @@ struct ServerTable {
     disabled: bool,
     trusted: bool,
     private: bool,
+    per_caller: bool,
     trust_hints: Option<bool>,
     #[serde(deserialize_with = "read_seconds")]
     timeout: Option<Duration>,
@@ -132,6 +136,7 @@ pub(super) fn load(path: &Path, text: &str, reader: &mut Reader) -> Result<Setti
     let in_file = |why| format!("{}: {why}", path.display());
     let (servers, built_in) =
         (file.servers(&scope, reader).map_err(in_file)?, file.built_in(&scope, reader).map_err(in_file)?);
+    let auth = file.auth.filled(&scope, reader).map_err(in_file)?;
     let RuleTable { allow, ask, deny, flows } = file.rules;
     let flows = flows.into_iter().map(|Flow { from, to }| (from, to)).collect();
     let SearchTable { above, in_view, model, download } = file.search;
@@ -151,11 +156,21 @@ pub(super) fn load(path: &Path, text: &str, reader: &mut Reader) -> Result<Setti
         flows,
         calls_per_minute,
         search,
+        access: file.access.into_iter().map(TryInto::try_into).collect::<Result<_, _>>().map_err(in_file)?,
         descriptions: file.descriptions,
         results: file.results.into(),
     };
     let keep_days = file.audit.keep_days.map(u32::from);
-    Ok(Settings { built_in, servers, rules, timeout: file.timeout, search_model, keep_days, ..Settings::default() })
+    Ok(Settings {
+        built_in,
+        servers,
+        rules,
+        auth,
+        timeout: file.timeout,
+        search_model,
+        keep_days,
+        ..Settings::default()
+    })
 }
 
 impl File {
@@ -246,6 +261,7 @@ impl ServerTable {
             (self.timeout.or(server.timeout), self.start_timeout.or(server.start_timeout));
         (server.traits.is_trusted, server.traits.is_private) = (self.trusted, self.private);
         server.traits.distrusts_hints = self.trust_hints.map_or(server.traits.distrusts_hints, |trusts| !trusts);
+        server.is_per_caller = self.per_caller;
         server.traits.calls_per_minute = self.calls_per_minute.map(u32::from);
     }
 }

@@ -1,9 +1,11 @@
 //! The sources that run in this process. Each is a server of its own, so that the guard can tell them apart.
 
-use mcp_ferrule::prelude::*;
+use std::sync::Arc;
+
+use mcp_ferrule::{AnyService, prelude::*};
 use mcp_ferrule_basics::{Folder, Hosts};
 use mcp_ferrule_db::Database;
-use mcp_ferrule_gateway::Traits;
+use mcp_ferrule_gateway::{Databases, Traits};
 use serde_json::Value;
 
 use crate::settings::BuiltIn;
@@ -14,8 +16,27 @@ pub(super) struct Opened {
     pub servers: Vec<(&'static str, Server, Traits)>,
 }
 
+/// The name of the source that has the databases.
+pub(super) const DATABASES: &str = "db";
+
+fn new() -> Server {
+    Server::new("ferrule", env!("CARGO_PKG_VERSION"))
+}
+
+impl Opened {
+    pub fn divisible_databases(&self) -> Databases {
+        let all = self.databases.clone();
+        let serve = move |names: Vec<String>| {
+            let some = all.iter().filter(|database| names.iter().any(|name| name == database.name())).cloned();
+            AnyService::new(
+                mcp_ferrule_db::mount(new(), some.collect()).expect("all of them could be mounted together"),
+            )
+        };
+        Databases { names: self.databases.iter().map(|it| it.name().to_owned()).collect(), serve: Arc::new(serve) }
+    }
+}
+
 pub(super) fn open(wanted: &BuiltIn) -> Result<Opened, String> {
-    let new = || Server::new("ferrule", env!("CARGO_PKG_VERSION"));
     let private = || Traits { is_private: true, ..Traits::default() };
     let trusted = || Traits { is_trusted: true, ..Traits::default() };
     let (limits, mut servers, mut shown) = (wanted.query.for_databases(), Vec::new(), serde_json::Map::new());
@@ -28,7 +49,7 @@ pub(super) fn open(wanted: &BuiltIn) -> Result<Opened, String> {
             ("databases".into(), databases.iter().map(about).collect()),
             ("query_limits".into(), json!(limits)),
         ]);
-        servers.push(("db", mcp_ferrule_db::mount(new(), databases.clone())?, private()));
+        servers.push((DATABASES, mcp_ferrule_db::mount(new(), databases.clone())?, private()));
     }
     if wanted.basics {
         shown.insert("basics".into(), json!(true));

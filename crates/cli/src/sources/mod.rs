@@ -1,12 +1,13 @@
 //! Opens what the settings name, as one audited service, and keeps it in step with the config files.
 
 mod built_in;
+mod callers;
 mod remote;
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use futures_util::future::{join_all, try_join_all};
-use mcp_ferrule::{AnyService, Error, Json};
+use mcp_ferrule::{AnyService, Auth, Error, Json};
 use mcp_ferrule_db::Database;
 use mcp_ferrule_gateway::{Audit, Audited, Backend, Bridge, Gateway, Mode, Source, Traits};
 use mcp_ferrule_store::{Store, now_ms};
@@ -31,17 +32,19 @@ pub struct Sources {
     flags: Flags,
     stamps: Stamps,
     mode: Mode,
-    store: Store,
+    pub store: Store,
     pub audit: Audit,
     pub gateway: Gateway,
     /// Stands in for the gateway when there is one server and no guard, so that nothing at all is changed.
     bridge: Option<Arc<Bridge>>,
     built_in: built_in::Opened,
     servers: Vec<(Server, Arc<Backend>)>,
+    /// Set once we serve authenticated callers.
+    auth: Option<Auth>,
 }
 
 impl Sources {
-    pub async fn open(flags: &Flags, mode: Mode, has_many_clients: bool) -> Result<Self, Failure> {
+    pub async fn open(flags: &Flags, mode: Mode) -> Result<Self, Failure> {
         let mut stamps = Stamps::default();
         let settings = Settings::load(flags, &mut stamps).map_err(|why| Exit::Usage.because(why))?;
         if flags.config.is_none() && settings.servers.is_empty() && !settings.has_built_in() {
@@ -51,16 +54,30 @@ impl Sources {
         }
         let store = home::store()?;
         let audit = Audit::new(store.clone());
+        audit.redact(home::store_server()?.iter().flat_map(|server| secrets_in("password", server.password())));
         crate::logging::redact_like(&audit);
         let gateway = Gateway::new(mode, audit.clone());
         let (service, flags) = (AnyService::new(gateway.clone()), flags.clone());
-        let (built_in, servers, bridge, none) = Default::default();
-        let mut sources =
-            Sources { service, settings: none, flags, stamps, mode, store, audit, gateway, bridge, built_in, servers };
+        let (built_in, servers, bridge, auth, none) = Default::default();
+        let mut sources = Sources {
+            service,
+            settings: none,
+            flags,
+            stamps,
+            mode,
+            store,
+            audit,
+            gateway,
+            bridge,
+            built_in,
+            servers,
+            auth,
+        };
+        sources.check_callers(&settings).map_err(|why| Exit::Usage.because(why))?;
+        // A bridge does not keep callers apart.
+        let is_plain = sources.flags.config.is_none() && !settings.has_built_in() && !settings.auth.is_on();
         let started = match &settings.servers[..] {
-            [_] if mode != Mode::Guarded && sources.flags.config.is_none() && !settings.has_built_in() => {
-                sources.start_bridge(settings, has_many_clients).await
-            }
+            [_] if mode != Mode::Guarded && is_plain => sources.start_bridge(settings).await,
             _ => sources.start_gateway(settings).await,
         };
         if started.is_err() {
@@ -69,12 +86,15 @@ impl Sources {
         started.map(|()| sources)
     }
 
-    async fn start_bridge(&mut self, settings: Settings, has_many_clients: bool) -> Result<(), Failure> {
+    async fn start_bridge(&mut self, settings: Settings) -> Result<(), Failure> {
         let server = Server { timeout: settings.timeout, ..settings.servers[0].clone() };
         self.audit.redact(settings.secrets);
         let target = remote::target(&server, &self.audit).await.map_err(|why| Exit::Usage.because(why))?;
-        let bridge =
-            self.bridge.insert(Arc::new(Bridge::new(target, remote::options(&server, self.mode), has_many_clients)));
+        let bridge = self.bridge.insert(Arc::new(Bridge::new(
+            target,
+            remote::options(&server, self.mode),
+            self.flags.has_many_clients,
+        )));
         self.service = AnyService::new(Audited {
             service: bridge.clone(),
             name: server.name,
@@ -97,9 +117,11 @@ impl Sources {
 
     /// Puts `settings` in force, or changes nothing. What they leave as it was keeps running.
     async fn apply(&mut self, settings: Settings) -> Result<(), String> {
-        if settings.built_in != self.settings.built_in {
-            self.built_in = built_in::open(&settings.built_in)?;
-        }
+        let reopened =
+            (settings.built_in != self.settings.built_in).then(|| built_in::open(&settings.built_in)).transpose()?;
+        self.keep_store_from_callers(&settings, &reopened.as_ref().unwrap_or(&self.built_in).databases)?;
+        self.auth.iter().try_for_each(|auth| callers::set_terms(auth, &settings))?;
+        reopened.into_iter().for_each(|opened| self.built_in = opened);
         settings.notices.iter().filter(|it| !self.settings.notices.contains(it)).for_each(|it| tracing::warn!("{it}"));
         let passwords =
             self.databases().iter().filter_map(Database::password).flat_map(|it| secrets_in("password", it));
@@ -118,16 +140,23 @@ impl Sources {
 
         let built_in = self.built_in.servers.iter().map(|(name, server, traits)| {
             // The guard tells sources apart by name.
+            let databases = (*name == built_in::DATABASES).then(|| self.built_in.divisible_databases());
             let mut name = (*name).to_owned();
             while settings.servers.iter().any(|other| other.name == name) {
                 name.insert_str(0, "ferrule-");
             }
-            Source { backend: self.gateway.local(&name, server.clone()), is_prefixed: false, traits: traits.clone() }
+            Source {
+                backend: self.gateway.local(&name, server.clone()),
+                is_prefixed: false,
+                traits: traits.clone(),
+                databases,
+            }
         });
         let others = settings.servers.iter().zip(&self.servers).map(|(server, (_, backend))| Source {
             backend: backend.clone(),
             is_prefixed: server.is_prefixed,
             traits: server.traits.clone(),
+            databases: None,
         });
         self.gateway.configure(built_in.chain(others).collect(), &settings.rules);
         self.settings = settings;
@@ -137,7 +166,8 @@ impl Sources {
     async fn start(&self, server: &Server) -> Arc<Backend> {
         match remote::target(server, &self.audit).await {
             Ok(target) => {
-                self.gateway.remote(&server.name, &server.identity(), target, remote::options(server, self.mode))
+                let start = if server.is_per_caller { Gateway::per_caller } else { Gateway::remote };
+                start(&self.gateway, &server.name, &server.identity(), target, remote::options(server, self.mode))
             }
             Err(why) => self.gateway.broken(&server.name, &why),
         }
@@ -166,10 +196,9 @@ impl Sources {
         }
         let (mut last_seen, mut next_pruning) = (self.stamps.clone(), Instant::now());
         loop {
-            if let Some(days) = self.settings.keep_days.filter(|_| next_pruning <= Instant::now()) {
+            if next_pruning <= Instant::now() && (self.settings.keep_days.is_some() || self.auth.is_some()) {
                 next_pruning = Instant::now() + PRUNE_EVERY;
-                let pruned = self.store.prune(now_ms() - i64::from(days) * DAY_MS).await;
-                pruned.err().inspect(|error| tracing::warn!("Old records were not deleted. {error}"));
+                self.prune().await.unwrap_or_else(|error| tracing::warn!("Old records were not deleted. {error}"));
             }
             sleep(LOOK_EVERY).await;
             let now = self.stamps.renewed();
@@ -178,6 +207,13 @@ impl Sources {
             }
             last_seen = now;
         }
+    }
+
+    async fn prune(&self) -> Result<(), Error> {
+        if let Some(days) = self.settings.keep_days {
+            self.store.prune(now_ms() - i64::from(days) * DAY_MS).await?;
+        }
+        self.store.forget_idle_callers().await
     }
 
     async fn reload(&mut self) -> Result<(), String> {
@@ -192,6 +228,7 @@ impl Sources {
                 .map_or(Ok(()), |why| Err(format!("{}: {why}", server.name)))?;
         }
         if settings != self.settings {
+            self.check_callers(&settings)?;
             self.apply(settings).await?;
             tracing::info!("The new settings are in force");
         }

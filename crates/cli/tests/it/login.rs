@@ -22,6 +22,12 @@ async fn whoami(cx: Context) -> String {
     cx.caller().subject().unwrap_or_default().to_owned()
 }
 
+/// Fails with the tokens that it has seen.
+#[tool]
+async fn blurt(tokens: State<Arc<Mutex<Tokens>>>) -> ToolResult<()> {
+    Err(ToolError::protocol(mcp_ferrule::Error::internal(format!("Bad token {:?}", tokens.lock().unwrap().seen))))
+}
+
 #[derive(Default)]
 struct Tokens {
     seen: HashSet<String>,
@@ -68,7 +74,8 @@ impl Protected {
         let app = axum::Router::new()
             .route_service(
                 "/mcp",
-                Endpoint::new(Server::new("protected", "1").tool(whoami)).http(HttpOptions::default()),
+                Endpoint::new(Server::new("protected", "1").state(tokens.clone()).tool(whoami).tool(blurt))
+                    .http(HttpOptions::default()),
             )
             .route_layer(axum::middleware::from_fn(guard))
             .route("/.well-known/oauth-protected-resource/mcp", get(async move || metadata));
@@ -129,6 +136,7 @@ fn a_program_signs_in_as_itself() {
     assert!(wrong.code == 6 && wrong.stderr.contains("invalid_client") && !wrong.stderr.contains("not-the-secret"));
     assert_has!(login("program secret+1", &["--issuer=https://issuer.example"]).stderr, "our credentials are for");
     assert_eq!(login("program secret+1", &[]).code, 0);
+    assert_has!(server.ferrule(&["call", "blurt", "--url"]).fails(3), r#"Bad token {"[redacted]"}"#);
     server.revoke();
     assert_eq!(server.ferrule(&["call", "whoami", "--url"]).ok(), "program\n");
 }

@@ -23,6 +23,7 @@ fn isolated(program: &str) -> Command {
     command
         .current_dir(testkit::repo(""))
         .env_remove("FERRULE_DB")
+        .env_remove("FERRULE_STORE")
         .env_remove("FERRULE_SEARCH_MODEL")
         .env("HF_HUB_OFFLINE", "1");
     HOME.with(|home| _ = command.env("FERRULE_HOME", home.path()));

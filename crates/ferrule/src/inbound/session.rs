@@ -19,7 +19,6 @@ use crate::{
 
 pub(super) struct Session {
     pub endpoint: Arc<Endpoint>,
-    caller: Caller,
     conversation: Conversation,
     /// Where notifications go that belong to no call.
     standing: Notifier,
@@ -75,9 +74,9 @@ fn at_once(id: Option<Id>, outcome: Result<Object, Error>) -> Option<Work> {
 }
 
 impl Session {
-    pub fn new(endpoint: Arc<Endpoint>, caller: Caller, standing: Notifier) -> Arc<Self> {
+    pub fn new(endpoint: Arc<Endpoint>, standing: Notifier) -> Arc<Self> {
         let (conversation, calls, closing) = Default::default();
-        Arc::new(Session { endpoint, caller, conversation, standing, handshake: OnceLock::new(), calls, closing })
+        Arc::new(Session { endpoint, conversation, standing, handshake: OnceLock::new(), calls, closing })
     }
 
     /// The revision agreed in `initialize`.
@@ -91,12 +90,12 @@ impl Session {
 
     /// Takes in a frame. All that depends on the order of messages happens here; the returned work may run at any
     /// time. `outlet` is the way to the client for whatever the work has to say before its answer.
-    pub fn receive(self: &Arc<Self>, frame: Frame, outlet: &Notifier) -> Option<Work> {
+    pub fn receive(self: &Arc<Self>, frame: Frame, caller: &Caller, outlet: &Notifier) -> Option<Work> {
         match frame {
-            Frame::Single(message) => self.receive_one(message, outlet),
+            Frame::Single(message) => self.receive_one(message, caller, outlet),
             Frame::Batch(messages) if self.revision() == Some(Revision::V2025_03_26) => {
                 let work: Vec<_> =
-                    messages.into_iter().filter_map(|message| self.receive_one(message, outlet)).collect();
+                    messages.into_iter().filter_map(|message| self.receive_one(message, caller, outlet)).collect();
                 (!work.is_empty()).then(|| -> Work {
                     Box::pin(async {
                         let answers: Vec<_> = join_all(work).await.into_iter().flatten().collect();
@@ -108,9 +107,14 @@ impl Session {
         }
     }
 
-    fn receive_one(self: &Arc<Self>, message: Result<Message, Malformed>, outlet: &Notifier) -> Option<Work> {
+    fn receive_one(
+        self: &Arc<Self>,
+        message: Result<Message, Malformed>,
+        caller: &Caller,
+        outlet: &Notifier,
+    ) -> Option<Work> {
         match message {
-            Ok(Message::Request(id, request)) => return self.start(id, request, outlet),
+            Ok(Message::Request(id, request)) => return self.start(id, request, caller, outlet),
             Err(Malformed { id, error, wants_reply: true }) => return at_once(id, Err(error)),
             Ok(Message::Notification(notification)) if notification.method == Method::Cancelled => {
                 let id = Id::from_json(notification.params.get("requestId")?)?;
@@ -123,17 +127,17 @@ impl Session {
         None
     }
 
-    fn call_info(&self, outlet: &Notifier) -> CallInfo {
-        let (caller, conversation) = (self.caller.clone(), Some(self.conversation.clone()));
+    fn call_info(&self, caller: &Caller, outlet: &Notifier) -> CallInfo {
+        let (caller, conversation) = (caller.clone(), Some(self.conversation.clone()));
         CallInfo { caller, conversation, notifier: Some(outlet.clone()), ..CallInfo::default() }
     }
 
-    fn start(self: &Arc<Self>, id: Id, mut request: Request, outlet: &Notifier) -> Option<Work> {
+    fn start(self: &Arc<Self>, id: Id, mut request: Request, caller: &Caller, outlet: &Notifier) -> Option<Work> {
         let is_modern = self.is_modern(&request);
         if !is_modern && request.method == Method::Ping {
             return at_once(Some(id), Ok(Object::new()));
         }
-        let cx = match self.admit(&id, &mut request, is_modern, self.call_info(outlet)) {
+        let cx = match self.admit(&id, &mut request, is_modern, self.call_info(caller, outlet)) {
             Ok(cx) => cx,
             Err(error) => return at_once(Some(id), Err(error)),
         };
@@ -205,9 +209,9 @@ impl Session {
     }
 
     /// Starts passing changes of the lists to a handshake client.
-    pub fn watch_lists(&self) {
+    pub fn watch_lists(&self, caller: &Caller) {
         if let Some(handshake) = self.handshake.get() {
-            handshake.watch_lists(&self.endpoint, self.call_info(&self.standing), &self.standing);
+            handshake.watch_lists(&self.endpoint, self.call_info(caller, &self.standing), &self.standing);
         }
     }
 

@@ -31,6 +31,11 @@ impl Authorizer {
         Arc::new(Authorizer { grants: Grants { agent: Agent { client, server }, settings }, current, loaded, renewing })
     }
 
+    /// The token that the server is being sent.
+    pub fn token(&self) -> Option<String> {
+        self.current.lock().as_ref().map(|credentials| credentials.access_token.clone())
+    }
+
     /// Runs `execute` with a token in `headers`, and again with a better one if the server asks for that.
     pub async fn send<F>(
         self: &Arc<Self>,

@@ -76,7 +76,7 @@ pub(super) struct IssuerMetadata {
 }
 
 /// The requests that are made on behalf of one MCP server.
-pub(super) struct Agent {
+pub(crate) struct Agent {
     pub client: reqwest::Client,
     pub server: Url,
 }
@@ -126,7 +126,7 @@ impl Agent {
     }
 
     /// `preferred` is used if the server names it among its authorization servers.
-    pub async fn discover(
+    pub(super) async fn discover(
         &self,
         challenge: &Challenge,
         preferred: Option<&str>,
@@ -135,24 +135,32 @@ impl Agent {
         let issuers = &resource.authorization_servers;
         let issuer = issuers.iter().find(|it| Some(it.as_str()) == preferred).or(issuers.first());
         let issuer = issuer.ok_or_else(|| denied("The server names no authorization server"))?;
+        let metadata = self.issuer_metadata(issuer, |found: &IssuerMetadata| &found.issuer).await?;
+        Ok((resource, metadata))
+    }
+
+    /// The metadata that `issuer` publishes, by RFC 8414 or OpenID Connect. `name_in` finds its `issuer` member.
+    pub async fn issuer_metadata<T: DeserializeOwned>(
+        &self,
+        issuer: &str,
+        name_in: fn(&T) -> &str,
+    ) -> Result<T, Error> {
         let base = Url::parse(issuer).map_err(|_| denied("The server's authorization server is no URL"))?;
         let appended = format!("{}/.well-known/openid-configuration", issuer.trim_end_matches('/')).parse().ok();
         let inserted =
             ["oauth-authorization-server", "openid-configuration"].map(|name| well_known(&base, name, base.path()));
-        let found: Option<IssuerMetadata> =
-            self.first_found(inserted.into_iter().chain([appended]).flatten().collect()).await?;
+        let found = self.first_found(inserted.into_iter().chain([appended]).flatten().collect()).await?;
         let metadata = found.ok_or_else(|| {
-            denied(format!("{issuer} publishes no OAuth metadata; give an Authorization header instead"))
+            denied(format!("{issuer} publishes no OAuth metadata; check the address, or use a fixed token instead"))
         })?;
         // `https://host` and `https://host/` lead to the same document, and servers mix them up.
-        if metadata.issuer != *issuer
-            && !(base.path() == "/" && metadata.issuer.trim_end_matches('/') == issuer.trim_end_matches('/'))
-        {
+        let named = name_in(&metadata);
+        if named != issuer && !(base.path() == "/" && named.trim_end_matches('/') == issuer.trim_end_matches('/')) {
             return Err(denied(format!(
                 "The metadata of {issuer} claims to be that of another issuer, so it is refused"
             )));
         }
-        Ok((resource, metadata))
+        Ok(metadata)
     }
 
     async fn resource_metadata(&self, challenge: &Challenge) -> Result<ResourceMetadata, Error> {

@@ -2,7 +2,7 @@
 
 mod authorizer;
 mod browser;
-mod discovery;
+pub(crate) mod discovery;
 mod grants;
 mod store;
 

@@ -96,6 +96,12 @@ impl<T> Deref for State<T> {
 }
 
 impl Context {
+    /// Fails unless the caller's token has `scope`. The client is told to get one that has. The local user needs none.
+    pub fn require_scope(&self, scope: &str) -> ToolResult<()> {
+        let may = self.caller().subject().is_none() || self.caller().scopes().iter().any(|own| own == scope);
+        if may { Ok(()) } else { Err(ToolError::protocol(Error::insufficient_scope(scope))) }
+    }
+
     /// The server's state of type `T`.
     pub fn state<T: Send + Sync + 'static>(&self) -> Result<State<T>, Error> {
         let found = self.run()?.server.settings.states.iter().find(|state| state.is::<T>());

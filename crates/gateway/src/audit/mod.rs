@@ -8,7 +8,9 @@ use std::{
 };
 
 use futures_util::{FutureExt, future::BoxFuture};
-use mcp_ferrule::{Caller, Context, Error, Json, Method, Object, Reply, Request, Service, model::TaskStatus};
+use mcp_ferrule::{
+    Caller, Context, Error, Json, Method, Object, Reply, Request, Service, excerpt, meta, model::TaskStatus,
+};
 use mcp_ferrule_store::{Call, Ending, Store, now_ms};
 use parking_lot::RwLock;
 
@@ -78,10 +80,25 @@ impl Audit {
 
     /// Records a call that was refused before it reached any service, such as one with a forged approval.
     pub async fn record_invalid_state(self, request: Request, cx: Context, error: Error) {
-        let mut entry = self.begin(&request, &cx);
-        entry.refuse("invalid state", "Ferrule");
         // The call fails either way.
-        let _ = entry.record(&Err(error)).await;
+        let _ = self.refuse(&request, &cx, "invalid state", error).await;
+    }
+
+    pub(crate) async fn refuse(
+        &self,
+        request: &Request,
+        cx: &Context,
+        decision: &str,
+        error: Error,
+    ) -> Result<Reply, Error> {
+        let mut entry = self.begin(request, cx);
+        entry.refuse(decision, "Ferrule");
+        entry.finish(Err(error)).await
+    }
+
+    /// What tells this process from others that share the store.
+    pub(crate) fn process(&self) -> &str {
+        &self.0.process
     }
 
     pub(crate) fn store(&self) -> &Store {
@@ -118,6 +135,7 @@ impl Audit {
             method: request.method.as_str().to_owned(),
             tool: secrets.text(&request.target().unwrap_or_default()),
             arguments: request.params.get("arguments").map(clean),
+            trace: request.meta.get_str(meta::TRACE_PARENT).map(|text| secrets.text(&excerpt(&text))),
             ..Call::default()
         };
         let argument_tokens = call.arguments.as_deref().map_or(0, estimate_tokens);
@@ -126,6 +144,7 @@ impl Audit {
             state: State::Unwritten(Box::new(call)),
             since: Instant::now(),
             argument_tokens,
+            saved_tokens: 0,
             outcome: None,
             open: self.0.open_entries.clone(),
         }
@@ -142,6 +161,8 @@ pub(crate) struct Entry<'a> {
     state: State,
     since: Instant,
     argument_tokens: i64,
+    /// What the model is spared.
+    pub saved_tokens: usize,
     /// Set if the result alone does not tell.
     outcome: Option<&'static str>,
     open: Arc<()>,
@@ -206,7 +227,8 @@ impl Entry<'_> {
     fn ending(&self, outcome: &str, result: Option<Json>) -> Ending {
         let result = result.map(|json| self.audit.secrets.read().json(&json).text().to_owned());
         let tokens = self.argument_tokens + result.as_deref().map_or(0, estimate_tokens);
-        Ending { outcome: outcome.into(), duration_us: self.since.elapsed().as_micros() as i64, tokens, result }
+        let (duration_us, saved) = (self.since.elapsed().as_micros() as i64, self.saved_tokens as i64);
+        Ending { outcome: outcome.into(), duration_us, tokens, saved, result }
     }
 
     /// Puts the reply on record and passes it on. If that fails, so does the call.

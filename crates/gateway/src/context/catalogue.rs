@@ -29,6 +29,7 @@ pub(crate) struct Catalogue {
     index: OnceLock<Index>,
     vectors: OnceLock<(Instant, Pending)>,
     summary: OnceLock<String>,
+    tokens: OnceLock<usize>,
 }
 
 pub(super) fn description(route: &Route) -> String {
@@ -52,7 +53,13 @@ fn document(route: &Arc<Route>) -> Document {
 
 impl Catalogue {
     pub fn new(routes: Vec<Arc<Route>>) -> Arc<Self> {
-        Arc::new(Catalogue { routes, index: OnceLock::new(), vectors: OnceLock::new(), summary: OnceLock::new() })
+        let (index, vectors, summary, tokens) = Default::default();
+        Arc::new(Catalogue { routes, index, vectors, summary, tokens })
+    }
+
+    /// What listing it all would cost.
+    pub fn tokens(&self) -> usize {
+        *self.tokens.get_or_init(|| self.routes.iter().map(|route| super::tokens::estimate(route.shown.text())).sum())
     }
 
     /// What there is to look for, and in which language.

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::{READ_RESULT, arguments_of, meaning::off_thread, text_block, tokens};
-use crate::{Gateway, calls::Answer, guard::marking::Origin};
+use crate::{Gateway, answer::Answer, guard::marking::Origin};
 
 pub(crate) const SCHEME: &str = "ferrule://results/";
 /// How much of a line is shown on each side of a match.
@@ -172,7 +172,7 @@ impl Gateway {
             ))
         })?;
         let origin: Origin = serde_json::from_str(&origin).map_err(|why| Error::internal(why.to_string()))?;
-        self.0.leaks.note(cx.caller(), &origin);
+        self.0.leaks.note(cx.caller(), &origin).await?;
         let page = if is_plain {
             page(&bytes, offset, size, budget)
         } else {
@@ -202,7 +202,9 @@ impl Gateway {
         };
         let mut result = Object::new().with(key, Json::array([&shown]));
         next.into_iter().for_each(|next| result.set("_meta", json!({NEXT: next})));
-        Ok(Answer { added: notice.into_iter().collect(), ..Answer::of(Ok(Reply::Complete(result)), origin) })
+        let mut answer = Answer::of(Ok(Reply::Complete(result)), origin);
+        answer.trimmed.added.extend(notice);
+        Ok(answer)
     }
 }
 

@@ -1,8 +1,9 @@
 //! The tool list as an agent sees it, and the tools `search_tools` and `call_tool`.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
-use mcp_ferrule::{Error, Json, Reply, Request, model::ToolOutput};
+use mcp_ferrule::{Caller, Error, Json, Reply, Request, model::ToolOutput};
+use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::json;
 use wildmatch::WildMatch;
@@ -14,13 +15,33 @@ use super::{
 };
 use crate::{
     Gateway,
-    gateway::Config,
+    config::Config,
     router::{Route, Table},
 };
 
 const DEFAULT_HITS: usize = 5;
 const MAX_HITS: usize = 50;
 const MAX_QUERY_BYTES: usize = 8 << 10;
+
+/// The tokens that each caller's latest list was spared. A list is not on record, so their next search has them.
+#[derive(Default)]
+pub(crate) struct Savings(Mutex<HashMap<Caller, usize>>);
+
+impl Savings {
+    const MAX_CALLERS: usize = 10_000;
+
+    fn note(&self, caller: &Caller, tokens: usize) {
+        let mut all = self.0.lock();
+        if all.len() >= Self::MAX_CALLERS {
+            all.clear();
+        }
+        all.insert(caller.clone(), tokens);
+    }
+
+    pub fn take(&self, caller: &Caller) -> usize {
+        self.0.lock().remove(caller).unwrap_or(0)
+    }
+}
 
 fn definitions(catalogue: &Catalogue) -> [Json; 2] {
     let search = json!({
@@ -100,7 +121,7 @@ impl Gateway {
         Ok(kept.clone())
     }
 
-    pub(crate) async fn listed_tools(&self, config: &Config, table: &Table) -> Result<Json, Error> {
+    pub(crate) async fn listed_tools(&self, config: &Config, table: &Table, caller: &Caller) -> Result<Json, Error> {
         let catalogue = self.catalogue(config, table).await?;
         let is_searched = catalogue.routes.len() > config.rules.search.above && !config.policy.denies_own(SEARCH_TOOLS);
         let in_view: Vec<_> = config.rules.search.in_view.iter().map(|glob| WildMatch::new(glob)).collect();
@@ -122,7 +143,11 @@ impl Gateway {
         {
             tools.push(paging::definition());
         }
-        Ok(Json::array(&tools))
+        let tools = Json::array(&tools);
+        if is_searched {
+            self.0.savings.note(caller, catalogue.tokens().saturating_sub(tokens::estimate(tools.text())));
+        }
+        Ok(tools)
     }
 
     pub(crate) async fn search(&self, config: &Config, request: &Request) -> Result<Reply, Error> {

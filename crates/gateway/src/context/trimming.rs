@@ -1,6 +1,6 @@
 //! Keeps a result that is over its budget in the store, and leaves a preview and a link in its place.
 
-use mcp_ferrule::{Context, Error, Json, Object};
+use mcp_ferrule::{Caller, Error, Json, Object};
 use mcp_ferrule_store::{Kept, now_ms, short_digest};
 use serde_json::{Value, json};
 use wildmatch::WildMatch;
@@ -88,80 +88,98 @@ fn text_of(block: &Json, counts_links: bool) -> Option<String> {
     (!passes && audience.is_none_or(|audience| audience != ["user"])).then(text)
 }
 
-impl Gateway {
-    /// Trims `result` if it is over the budget of `tool`. Returns our own blocks, which go after marking.
-    pub(crate) async fn trim(
-        &self,
-        result: &mut Object,
-        tool: &str,
-        origin: &Origin,
-        cx: &Context,
-    ) -> Result<Vec<Json>, Error> {
-        let budget = self.config().rules.results.budget_of(tool);
+/// What trimming has made of a result.
+#[derive(Default)]
+pub(crate) struct Trimmed {
+    /// Our own blocks, which go after marking.
+    pub added: Vec<Json>,
+    /// What must be stored before the reply leaves.
+    pub kept: Vec<(Kept, String)>,
+    pub saved_tokens: usize,
+}
+
+/// For whom, and under which limits, a result from `origin` is trimmed.
+pub(crate) struct Trimmer<'a> {
+    pub limits: &'a Results,
+    pub origin: &'a Origin,
+    pub caller: &'a Caller,
+}
+
+impl Trimmer<'_> {
+    /// The short form of `result`, if it is over the budget of `tool`.
+    pub fn trim(&self, result: &Object, tool: &str) -> Option<(Object, Trimmed)> {
+        let budget = self.limits.budget_of(tool);
         let length = |key| result.get(key).map_or(0, |json| json.text().len());
         if length("content").max(length("structuredContent")) <= budget {
-            return Ok(Vec::new());
+            return None;
         }
         let (mut texts, mut blocks) = (Vec::new(), result.get("content").and_then(Json::items).unwrap_or_default());
         let counts_links = blocks.len() > FEW_BLOCKS;
         blocks.retain(|block| text_of(block, counts_links).map(|text| texts.push(text)).is_none());
-        let (text, mut added) = (texts.join("\n"), Vec::new());
+        let text_budget = budget.saturating_sub(BLOCK_TOKENS * texts.len().saturating_sub(1));
+        let text = if texts.len() == 1 { texts.remove(0) } else { texts.join("\n") };
+        let (mut short, mut trimmed) = (result.clone(), Trimmed::default());
         // A client shows its model the text or the structured content, so each has the whole budget.
-        let mut kept = None;
-        if !tokens::fits(&text, budget.saturating_sub(BLOCK_TOKENS * texts.len().saturating_sub(1))) {
-            let preview = tokens::start_of(&text, PREVIEW_TOKENS.min(budget / 2));
-            blocks.insert(0, text_block(preview));
-            result.set("content", Json::array(&blocks));
-            let shown = format!("Above are its first {} bytes. ", preview.len());
-            kept = Some(Box::pin(self.keep(&text, "result", &shown, origin, cx, &mut added)).await?);
+        let structured = result.get("structuredContent").filter(|json| !tokens::fits(json.text(), budget));
+        let mut stand_in = None;
+        if !tokens::fits(&text, text_budget) {
+            let preview = tokens::start_of(&text, PREVIEW_TOKENS.min(budget / 2)).to_owned();
+            blocks.insert(0, text_block(&preview));
+            short.set("content", Json::array(&blocks));
+            let is_also_structured = structured.is_some_and(|json| json.text() == text);
+            stand_in = Some(self.keep(text, "result", &preview, &mut trimmed)).filter(|_| is_also_structured);
         }
-        if let Some(structured) =
-            result.get("structuredContent").filter(|json| !tokens::fits(json.text(), budget)).cloned()
-        {
-            let stand_in = match kept.filter(|_| structured.text() == text) {
-                Some(same) => same,
-                None => Box::pin(self.keep(structured.text(), "structured result", "", origin, cx, &mut added)).await?,
-            };
-            result.set("structuredContent", json!({STAND_IN: stand_in}));
+        if let Some(structured) = structured {
+            let keep = || self.keep(structured.to_string(), "structured result", "", &mut trimmed);
+            short.set("structuredContent", json!({STAND_IN: stand_in.unwrap_or_else(keep)}));
         }
-        Ok(added)
+        (!trimmed.kept.is_empty()).then_some((short, trimmed))
+    }
+
+    /// Sets `text` aside, adds a notice and a link, and returns the same for structured content.
+    fn keep(&self, text: String, what: &str, preview: &str, trimmed: &mut Trimmed) -> Value {
+        let (owner, origin) = (self.caller.key(), Json::of(self.origin).to_string());
+        // The same result has the same id, so that polling a task does not fill the quota.
+        let id = short_digest([&*owner, &origin, &text], 16);
+        let (uri, size, whole_tokens) = (format!("{SCHEME}{id}"), text.len(), tokens::estimate(&text));
+        let shown =
+            if preview.is_empty() { String::new() } else { format!("Above are its first {} bytes. ", preview.len()) };
+        let notice = format!(
+            "The {what} is too large to show: {size} bytes, about {whole_tokens} tokens. {shown}All of it is kept as {uri}; use \
+             {READ_RESULT} to search it, select from it or page through it.",
+        );
+        let saved = whole_tokens.saturating_sub(tokens::estimate(preview) + tokens::estimate(&notice));
+        trimmed.saved_tokens = trimmed.saved_tokens.max(saved);
+        let link = json!({"type": "resource_link", "uri": uri, "name": what, "mimeType": "text/plain", "size": size});
+        trimmed.added.extend([text_block(&notice), link.into()]);
+        trimmed
+            .kept
+            .push((Kept { id, owner, expires_ms: now_ms() + self.limits.lifetime.as_millis() as i64, origin }, text));
+        json!({"uri": uri, "notice": notice})
+    }
+}
+
+impl Gateway {
+    /// Stores what trimming has set aside. The quota always has room for all parts of one result.
+    pub(crate) async fn store_kept(&self, kept: &[(Kept, String)]) -> Result<(), Error> {
+        let quota = self.config().rules.results.quota.max(kept.iter().map(|(_, text)| text.len() as u64).sum());
+        for (kept, text) in kept {
+            self.0.audit.store().keep(kept, text.as_bytes(), quota as i64).await.map_err(|why| {
+                Error::internal(format!(
+                    "The call has run, but its result is too large to show and cannot be kept. {why}"
+                ))
+            })?;
+        }
+        Ok(())
     }
 
     /// Keeps `text` for the local user, and gives the URI that `read_result` finds it under.
     pub async fn keep_text(self, text: String) -> Option<String> {
-        let (origin, cx) = (Origin::untrusted("an earlier result"), Context::default());
-        Some(self.keep(&text, "result", "", &origin, &cx, &mut Vec::new()).await.ok()?["uri"].as_str()?.to_owned())
-    }
-
-    /// Stores `text`, adds a notice and a link to `blocks`, and returns the same for structured content.
-    async fn keep(
-        &self,
-        text: &str,
-        what: &str,
-        shown: &str,
-        origin: &Origin,
-        cx: &Context,
-        blocks: &mut Vec<Json>,
-    ) -> Result<Value, Error> {
-        let (config, owner, origin) = (self.config(), cx.caller().key(), Json::of(origin).to_string());
-        // The same result has the same id, so that polling a task does not fill the quota.
-        let id = short_digest([&*owner, &origin, text], 16);
-        let (uri, Results { lifetime, quota, .. }) = (format!("{SCHEME}{id}"), &config.rules.results);
-        let kept = Kept { id, owner, expires_ms: now_ms() + lifetime.as_millis() as i64, origin };
-        let stored = self.0.audit.store().keep(&kept, text.as_bytes(), *quota as i64).await;
-        stored.map_err(|why| {
-            Error::internal(format!("The call has run, but its result is too large to show and cannot be kept. {why}"))
-        })?;
-        let notice = format!(
-            "The {what} is too large to show: {} bytes, about {} tokens. {shown}All of it is kept as {uri}; use {READ_RESULT} \
-             to search it, select from it or page through it.",
-            text.len(),
-            tokens::estimate(text),
-        );
-        let link =
-            json!({"type": "resource_link", "uri": uri, "name": what, "mimeType": "text/plain", "size": text.len()});
-        blocks.extend([text_block(&notice), link.into()]);
-        Ok(json!({"uri": uri, "notice": notice}))
+        let (config, origin, mut trimmed) = (self.config(), Origin::untrusted("an earlier result"), Trimmed::default());
+        let trimmer = Trimmer { limits: &config.rules.results, origin: &origin, caller: &Caller::default() };
+        let stand_in = trimmer.keep(text, "result", "", &mut trimmed);
+        self.store_kept(&trimmed.kept).await.ok()?;
+        stand_in["uri"].as_str().map(String::from)
     }
 }
 

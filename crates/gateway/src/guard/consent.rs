@@ -70,7 +70,7 @@ pub fn approval_expiry() -> i64 {
 }
 
 /// Text for a person to judge: nothing in it can start a line of its own, hide, or reorder what is around it.
-fn visible(text: &str) -> String {
+pub fn visible(text: &str) -> String {
     let is_unseen = |c: char| {
         c.is_control()
             || matches!(c, '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{e0000}'..='\u{e007f}')
@@ -93,14 +93,18 @@ impl Consent<'_> {
     }
 
     /// The private sources whose data this call could carry out.
-    pub fn at_risk(&self) -> Vec<String> {
-        let mut sources = if reaches_outside(self.route) {
-            self.leaks.at_risk(self.cx.caller(), &self.route.source)
-        } else {
-            Vec::new()
-        };
+    pub async fn at_risk(&self) -> Result<Vec<String>, Error> {
+        if !reaches_outside(self.route) {
+            return Ok(Vec::new());
+        }
+        let mut sources = self.leaks.at_risk(self.cx.caller(), &self.route.source).await?;
         sources.retain(|name| !self.policy.allows_flow(name, &self.route.source));
-        sources
+        Ok(sources)
+    }
+
+    /// Whom approvals and standing rules are for. Those that callers gave themselves do not count for an operator's.
+    fn holder(&self) -> String {
+        format!("{}{}", if self.policy.needs_operator() { "operator:" } else { "" }, self.cx.caller().key())
     }
 
     /// Decides on a call, and leaves in `request` only what is meant for the tool.
@@ -112,7 +116,7 @@ impl Consent<'_> {
         }
         if matches!(verdict, Verdict::ReadOnly | Verdict::Allowed)
             && !Answers::are_in(request)
-            && self.at_risk().is_empty()
+            && self.at_risk().await?.is_empty()
         {
             return Ok(Ruling::Run(None));
         }
@@ -126,10 +130,10 @@ impl Consent<'_> {
         entry: &mut Entry<'_>,
     ) -> Result<Ruling, Error> {
         let arguments = request.arguments()?.canonical()?;
-        let (caller, definition) = (self.cx.caller().key(), self.route.item.definition.to_json());
+        let (caller, definition) = (self.holder(), self.route.item.definition.to_json());
         let call = digest([&*caller, &self.route.source.backend.identity, definition.text(), arguments.text()]);
         let state = request.params.remove("requestState").and_then(|state| serde_json::from_str(&state.as_str()?).ok());
-        let mut can_ask = true;
+        let mut can_ask = !self.policy.needs_operator();
         match state {
             Some(Round::Tool { state, ticket }) => {
                 state.into_iter().for_each(|state| request.params.set("requestState", state.as_str()));
@@ -137,10 +141,7 @@ impl Consent<'_> {
                     entry.allow("continued", "the first round");
                     return Ok(Ruling::Run(None));
                 };
-                return self
-                    .redeem(ApprovalState::Begun, &call, &ticket, entry)
-                    .await
-                    .map(|approval| self.run(approval, entry));
+                return self.run(self.redeem(ApprovalState::Begun, &call, &ticket, entry).await?, entry).await;
             }
             Some(Round::Consent(id)) => match Answers::of(request)?.take(QUESTION_KEY) {
                 Some(Ok(answer)) => {
@@ -151,7 +152,7 @@ impl Consent<'_> {
                 }
                 unanswered => {
                     self.store().take_approval(ApprovalState::Asked, Some(&call), Some(&id)).await?;
-                    can_ask = unanswered.is_none();
+                    can_ask &= unanswered.is_none();
                 }
             },
             None => {}
@@ -163,7 +164,7 @@ impl Consent<'_> {
             return Ok(Ruling::Run(None));
         }
         if let Some(approval) = self.store().take_approval(ApprovalState::Approved, Some(&call), None).await? {
-            return Ok(self.run(approval, entry));
+            return self.run(approval, entry).await;
         }
         let question = self.question(needs_tool, &rules, &arguments);
         let approval = Approval {
@@ -194,7 +195,7 @@ impl Consent<'_> {
             }
         }
         let needs_tool = verdict == Verdict::AlwaysAsk || !missing.is_empty();
-        for from in self.at_risk() {
+        for from in self.at_risk().await? {
             let rule = Rule {
                 subject: format!("{FLOW}{from}"),
                 label: format!("{}: receive data from {from}", source.name()),
@@ -215,6 +216,7 @@ impl Consent<'_> {
         }];
         let arguments = arguments.members().unwrap_or_default();
         lines.extend(arguments.iter().map(|(name, value)| visible(&format!("  {}: {value}", Json::string(name)))));
+        lines.extend(self.cx.caller().subject().map(|name| format!("The call is for {}.", visible(name))));
         lines.extend(needs_tool.then(|| "It may change things.".to_owned()));
         let private: Vec<_> = rules.iter().filter_map(|rule| rule.subject.strip_prefix(FLOW)).map(visible).collect();
         if !private.is_empty() {
@@ -242,6 +244,7 @@ impl Consent<'_> {
         } else {
             ApprovalState::Held
         };
+        let person = if self.cx.caller().subject().is_some() { "the server's operator" } else { "the user" };
         let earlier = if state == ApprovalState::Held {
             self.store().held(Some(&approval.call_digest)).await?.pop()
         } else {
@@ -252,7 +255,7 @@ impl Consent<'_> {
         } else if !self.store().open_approval(&approval, state, MAX_OPEN).await? {
             entry.refuse("too many waiting", "Ferrule");
             return Ok(Ruling::Stop(format!(
-                "Not run: {MAX_OPEN} calls already wait for consent. Ask the user to run `ferrule approve`."
+                "Not run: {MAX_OPEN} calls already wait for consent. Ask {person} to run `ferrule approve`."
             )));
         }
         if state == ApprovalState::Asked {
@@ -267,7 +270,7 @@ impl Consent<'_> {
         entry.refuse("held", "Ferrule");
         let is_leak = approval.rules.iter().any(|rule| rule.subject.starts_with(FLOW));
         Ok(Ruling::Stop(format!(
-            "Not run: {} needs the user's consent, because it {}. Ask the user to run `ferrule approve {}` in a terminal; \
+            "Not run: {} needs {person}'s consent, because it {}. Ask {person} to run `ferrule approve {}` in a terminal; \
              do not run that yourself. Then make the same call again, with the same arguments.",
             self.route.name,
             if is_leak { "could send out private data that you have read" } else { "may change things" },
@@ -307,15 +310,17 @@ impl Consent<'_> {
         for rule in approval.rules.iter().filter(|_| form["remember"] == true) {
             self.store().add_rule(rule, &approval.decided_by).await?;
         }
-        Ok(self.run(approval, entry))
+        self.run(approval, entry).await
     }
 
-    fn run(&self, approval: Approval, entry: &mut Entry<'_>) -> Ruling {
-        for (from, rule) in approval.rules.iter().filter_map(|rule| Some((rule.subject.strip_prefix(FLOW)?, rule))) {
-            self.leaks.agree(self.cx.caller(), from, &rule.identity);
+    async fn run(&self, approval: Approval, entry: &mut Entry<'_>) -> Result<Ruling, Error> {
+        for rule in &approval.rules {
+            if let Some(from) = rule.subject.strip_prefix(FLOW) {
+                self.leaks.agree(self.cx.caller(), from, &rule.identity).await?;
+            }
         }
         entry.allow("approved", &approval.decided_by);
-        Ruling::Run(Some(Box::new(approval)))
+        Ok(Ruling::Run(Some(Box::new(approval))))
     }
 
     /// Puts the tool's own state inside ours. A call that ran on a yes may go on, once.

@@ -1,5 +1,6 @@
 //! What stands between an agent and a tool.
 
+pub(crate) mod access;
 pub(crate) mod consent;
 pub(crate) mod leaks;
 pub(crate) mod marking;
@@ -8,6 +9,7 @@ pub(crate) mod policy;
 pub(crate) mod rate;
 
 pub use self::{
-    consent::{APPROVAL_TIME, approval_expiry, tool_rule},
+    access::Access,
+    consent::{APPROVAL_TIME, approval_expiry, tool_rule, visible},
     policy::Rules,
 };

@@ -7,6 +7,7 @@ use std::{
 
 use wildmatch::WildMatch;
 
+use super::access::{Access, Grant};
 use crate::{
     Results, Search,
     router::{Route, Source, names},
@@ -25,6 +26,8 @@ pub struct Rules {
     pub flows: Vec<(String, String)>,
     /// The most calls that one caller may make in a minute.
     pub calls_per_minute: Option<u32>,
+    /// Who may use what. Without any, every caller may use all. They never bind the local user.
+    pub access: Vec<Access>,
     /// Descriptions to show in place of the servers' own, by a tool's full name.
     pub descriptions: BTreeMap<String, String>,
     /// When tools are searched for.
@@ -50,11 +53,12 @@ pub(crate) struct Policy {
     deny: Vec<WildMatch>,
     flows: Vec<(WildMatch, WildMatch)>,
     has_warned: OnceLock<()>,
-    pub calls_per_minute: Option<u32>,
+    /// `None` for a caller whom no access rule binds.
+    pub grant: Option<Grant>,
 }
 
 impl Policy {
-    pub fn new(rules: &Rules) -> Self {
+    pub fn new(rules: &Rules, grant: Option<Grant>) -> Self {
         // A rule that restricts should not be missed over a capital letter; one that permits should not be stretched.
         let restricting = |globs: &[String]| globs.iter().map(|glob| WildMatch::new_case_insensitive(glob)).collect();
         Policy {
@@ -63,16 +67,22 @@ impl Policy {
             deny: restricting(&rules.deny),
             flows: rules.flows.iter().map(|(from, to)| (WildMatch::new(from), WildMatch::new(to))).collect(),
             has_warned: OnceLock::new(),
-            calls_per_minute: rules.calls_per_minute,
+            grant,
         }
     }
 
+    /// A route belongs to one set of settings, and so keeps its verdict.
     pub fn judge(&self, route: &Route) -> Verdict {
+        *route.verdict.get_or_init(|| self.weigh(route))
+    }
+
+    fn weigh(&self, route: &Route) -> Verdict {
         let (traits, own) = (&route.source.traits, &route.item.own_name);
         let is_in = |globs: &[WildMatch]| {
             globs.iter().any(|glob| glob.matches(&route.name) || glob.matches(&names::natural(&route.source, own)))
         };
         if is_in(&self.deny)
+            || self.grant.as_ref().is_some_and(|grant| !grant.has_tool(&route.source, &route.name, own))
             || traits.denied_tools.contains(own)
             || traits.only_tools.as_ref().is_some_and(|only| !only.contains(own))
         {
@@ -107,6 +117,10 @@ impl Policy {
     /// The gateway's own tools are not caught by a rule such as `read_*`, which is meant for others.
     pub fn denies_own(&self, tool: &str) -> bool {
         self.deny.iter().any(|glob| [tool, "*"].contains(&&*glob.pattern()))
+    }
+
+    pub fn needs_operator(&self) -> bool {
+        self.grant.as_ref().is_some_and(Grant::needs_operator)
     }
 
     pub fn allows_flow(&self, from: &str, to: &Source) -> bool {

@@ -1,31 +1,27 @@
-//! Rate limits, for each caller.
+//! Rate limits, for each caller. The store counts, so that they hold across replicas.
 
-use std::{collections::HashMap, time::Duration};
+use mcp_ferrule::{Caller, Error};
+use mcp_ferrule_store::Store;
 
-use mcp_ferrule::Caller;
-use parking_lot::Mutex;
-use tokio::time::Instant;
+use super::access::Grant;
+use crate::{Source, config::Config};
 
-const MINUTE: Duration = Duration::from_secs(60);
-
-/// For each caller and source, when its allowance will be whole again. A minute's calls may come at once.
-#[derive(Default)]
-pub(crate) struct Rates(Mutex<HashMap<(Caller, Option<String>), Instant>>);
-
-impl Rates {
-    /// Counts a call to `source`, or to any. The error is how long to wait.
-    pub fn admit(&self, caller: &Caller, source: Option<&str>, calls_per_minute: Option<u32>) -> Result<(), Duration> {
-        let Some(calls) = calls_per_minute else { return Ok(()) };
-        let (mut all, now) = (self.0.lock(), Instant::now());
-        if all.len() == all.capacity() {
-            all.retain(|_, whole_at| *whole_at > now);
+/// Counts a call, which may be to `source`. The inner error says how long to wait.
+pub(crate) async fn admit(
+    store: &Store,
+    config: &Config,
+    caller: &Caller,
+    source: Option<&Source>,
+) -> Result<Result<(), Error>, Error> {
+    let general = config.policy.grant.as_ref().and_then(Grant::calls_per_minute).or(config.rules.calls_per_minute);
+    let of_source = source.and_then(|source| Some((source.backend.identity.as_str(), source.traits.calls_per_minute?)));
+    for (scope, limit) in general.map(|limit| ("", limit)).into_iter().chain(of_source) {
+        if let Some(wait) = Box::pin(store.count_call(&format!("{limit} {scope} {}", caller.key()), limit)).await? {
+            let seconds = wait.as_secs() + 1;
+            let why =
+                format!("Not run: the rate limit of {limit} calls a minute is reached. Try again in {seconds} s.");
+            return Ok(Err(Error::rate_limited(why, wait)));
         }
-        let whole_at = all.entry((caller.clone(), source.map(String::from))).or_insert(now);
-        let after = (*whole_at).max(now) + MINUTE / calls.max(1);
-        if after > now + MINUTE {
-            return Err(after - (now + MINUTE));
-        }
-        *whole_at = after;
-        Ok(())
     }
+    Ok(Ok(()))
 }

@@ -5,6 +5,7 @@ use std::{
     time::Duration,
 };
 
+use futures_util::future::join_all;
 use mcp_ferrule::{
     AnyService, CallInfo, Change, ConnectOptions, Connection, Context, Error, ErrorKind, Listener, Reply, Request,
     Service, Target,
@@ -16,7 +17,7 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use super::{Hub, lists::Lists};
+use super::{Hub, instances::Instances, lists::Lists};
 
 /// The first pause before a restart. It doubles with each failure that follows soon after.
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
@@ -32,6 +33,7 @@ pub struct Backend {
     pub(super) lists: Lists,
     pub(super) hub: Arc<Hub>,
     pub(super) created: Instant,
+    pub(super) instances: Option<Instances>,
     kind: Kind,
 }
 
@@ -62,6 +64,7 @@ impl Backend {
             lists: Lists::default(),
             hub: hub.clone(),
             created: Instant::now(),
+            instances: None,
             kind,
         }
     }
@@ -75,8 +78,26 @@ impl Backend {
         name: &str,
         identity: &str,
         target: Target,
-        mut options: ConnectOptions,
+        options: ConnectOptions,
     ) -> Arc<Self> {
+        Self::supervised(target, options, |kind| Self::new(hub, name, identity, kind))
+    }
+
+    pub(crate) fn per_caller(
+        hub: &Arc<Hub>,
+        name: &str,
+        identity: &str,
+        target: Target,
+        options: ConnectOptions,
+    ) -> Arc<Self> {
+        Self::supervised(target.clone(), options.clone(), |kind| {
+            let mut backend = Self::new(hub, name, identity, kind);
+            backend.instances = Some(Instances::new(target, options));
+            backend
+        })
+    }
+
+    fn supervised(target: Target, mut options: ConnectOptions, make: impl FnOnce(Kind) -> Self) -> Arc<Self> {
         options.capabilities = Capabilities::ALL_QUESTIONS;
         let ((state, watcher), (made, backend)) = (watch::channel(State::Starting), tokio::sync::oneshot::channel());
         let supervisor = tokio::spawn(async move {
@@ -84,7 +105,7 @@ impl Backend {
                 supervise(backend, state, target, options).await;
             }
         });
-        let backend = Arc::new(Self::new(hub, name, identity, Kind::Remote(watcher, Some(supervisor.abort_handle()))));
+        let backend = Arc::new(make(Kind::Remote(watcher, Some(supervisor.abort_handle()))));
         let _ = made.send(Arc::downgrade(&backend));
         backend
     }
@@ -112,6 +133,11 @@ impl Backend {
     }
 
     pub(crate) async fn close(&self) {
+        let instances = self.instances.as_ref().map(Instances::take_all).unwrap_or_default();
+        join_all(instances.iter().map(|instance| &**instance).chain([self]).map(Self::close_alone)).await;
+    }
+
+    async fn close_alone(&self) {
         if let Kind::Remote(state, Some(supervisor)) = &self.kind {
             supervisor.abort();
             let state = state.borrow().clone();
@@ -183,7 +209,8 @@ async fn connection(state: &watch::Receiver<State>) -> Result<Connection, Error>
 impl Service for Backend {
     /// A call is sent at most once, whatever happens to the server.
     async fn call(&self, request: Request, cx: Context) -> Result<Reply, Error> {
-        match &self.kind {
+        let instance = self.instance_for(cx.caller())?;
+        match &instance.as_deref().unwrap_or(self).kind {
             Kind::Local(service) => service.call(request, cx).await,
             Kind::Remote(state, _) => {
                 connection(state).await?.call(request, cx).await.map_err(|error| match error.kind() {

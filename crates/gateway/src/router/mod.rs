@@ -1,13 +1,15 @@
 //! Which source a name or URI belongs to.
 
 mod backend;
+mod instances;
 mod lists;
 pub(crate) mod names;
+mod source;
 
 use std::{
     collections::{BTreeMap, HashSet, hash_map::Entry},
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{AtomicU64, Ordering::SeqCst},
     },
 };
@@ -15,51 +17,21 @@ use std::{
 use foldhash::HashMap;
 use futures_util::future::join_all;
 use mcp_ferrule::{
-    Change, Changes, Context, Error, Json, Method, Object, Reply, Request, Service, UriTemplate, code,
+    Change, Changes, Context, Error, Json, Method, Object, Reply, Request, Service, UriTemplate, code, list_all,
     model::{Discovery, Subscription},
 };
 use parking_lot::RwLock;
 use tokio::time::{Instant, timeout_at};
 
-pub use self::backend::Backend;
 pub(crate) use self::lists::{Item, List};
-use crate::context::{OWN_TOOLS, READ_RESULT};
-
-/// One source of tools, prompts and resources.
-pub struct Source {
-    /// What answers for it.
-    pub backend: Arc<Backend>,
-    /// Whether its tools and prompts are named `SERVER__NAME`.
-    pub is_prefixed: bool,
-    /// How the guard treats it.
-    pub traits: Traits,
-}
-
-/// How the guard treats a source. The default is the cautious choice for another server.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Traits {
-    /// Its text is not marked as untrusted.
-    pub is_trusted: bool,
-    /// What is read from it must not leave without consent.
-    pub is_private: bool,
-    /// Its tools need consent whatever they claim.
-    pub distrusts_hints: bool,
-    /// The most calls that one caller may make to it in a minute.
-    pub calls_per_minute: Option<u32>,
-    /// If set, all other tools are denied. These and the next two are the server's own names.
-    pub only_tools: Option<Vec<String>>,
-    /// Tools that are denied.
-    pub denied_tools: Vec<String>,
-    /// Tools that need consent each time.
-    pub asking_tools: Vec<String>,
-}
-
-impl Source {
-    /// What it is called in names, messages and the audit record.
-    pub fn name(&self) -> &str {
-        &self.backend.name
-    }
-}
+pub use self::{
+    backend::Backend,
+    source::{Databases, Source, Traits},
+};
+use crate::{
+    context::{OWN_TOOLS, READ_RESULT},
+    guard::policy::Verdict,
+};
 
 /// What outlives a change of settings.
 #[derive(Default)]
@@ -82,6 +54,7 @@ pub(crate) struct Route {
     pub item: Arc<Item>,
     /// The definition under that name.
     pub shown: Json,
+    pub verdict: OnceLock<Verdict>,
 }
 
 #[derive(Default)]
@@ -108,7 +81,13 @@ impl Route {
             claims_closed_world: is_listed,
             is_pinned: true.into(),
         };
-        Route { name: uri.into(), source: source.clone(), item: Arc::new(item), shown: Json::NULL }
+        Route {
+            name: uri.into(),
+            source: source.clone(),
+            item: Arc::new(item),
+            shown: Json::NULL,
+            verdict: OnceLock::new(),
+        }
     }
 }
 
@@ -118,7 +97,7 @@ pub(crate) struct Router {
     tables: [RwLock<Arc<Table>>; 4],
     /// With more tools than this, search takes its names. `None` if the gateway has no tools of its own.
     search_above: Option<usize>,
-    pub descriptions: BTreeMap<String, String>,
+    descriptions: BTreeMap<String, String>,
 }
 
 fn is_not_found(error: &Error) -> bool {
@@ -126,19 +105,33 @@ fn is_not_found(error: &Error) -> bool {
 }
 
 impl Router {
-    pub fn new(hub: Arc<Hub>, sources: Vec<Source>, search_above: Option<usize>) -> Self {
-        Router {
-            sources: sources.into_iter().map(Arc::new).collect(),
-            hub,
-            tables: Default::default(),
-            search_above,
-            descriptions: BTreeMap::new(),
-        }
+    pub fn new(
+        hub: Arc<Hub>,
+        sources: Vec<Source>,
+        search_above: Option<usize>,
+        descriptions: BTreeMap<String, String>,
+    ) -> Self {
+        let sources = sources.into_iter().map(Arc::new).collect();
+        Router { sources, hub, tables: Default::default(), search_above, descriptions }
+    }
+
+    /// The same for other sources.
+    pub fn over(&self, sources: Vec<Source>) -> Self {
+        Router::new(self.hub.clone(), sources, self.search_above, self.descriptions.clone())
+    }
+
+    /// The sources whose resources, prompts and instructions are served.
+    pub fn whole_sources(&self) -> impl Iterator<Item = &Arc<Source>> {
+        self.sources.iter().filter(|source| !source.traits.has_only_tools)
     }
 
     /// The sources whose items of this kind are kept. A folder may hold more files than are worth keeping.
     fn keeping(&self, list: List) -> impl Iterator<Item = &Arc<Source>> {
-        self.sources.iter().filter(move |source| list != List::Resources || !source.backend.is_built_in())
+        self.sources.iter().filter(move |source| match list {
+            List::Tools => true,
+            List::Resources if source.backend.is_built_in() => false,
+            _ => !source.traits.has_only_tools,
+        })
     }
 
     /// The list as the sources have it now.
@@ -199,7 +192,13 @@ impl Router {
                     .filter(|_| list == List::Tools)
                     .inspect(|text| shown.set("description", text.as_str()));
                 let shown = shown.to_json();
-                let route = Arc::new(Route { name, source: (*source).clone(), item: item.clone(), shown });
+                let route = Arc::new(Route {
+                    name,
+                    source: (*source).clone(),
+                    item: item.clone(),
+                    shown,
+                    verdict: OnceLock::new(),
+                });
                 slot.insert(route.clone());
                 placed.push((index, route));
             }
@@ -220,7 +219,8 @@ impl Router {
 
     async fn find_unlisted(&self, list: List, name: &str) -> Result<Option<Arc<Route>>, Error> {
         let mut failure = None;
-        for source in self.sources.iter().filter(|source| names::may_belong_to(source, name)) {
+        let candidates: Vec<_> = self.keeping(list).filter(|source| names::may_belong_to(source, name)).collect();
+        for source in candidates {
             failure = source.backend.read(list).await.err().or(failure);
             if let Some(route) = self.table(list).by_name.get(name) {
                 return Ok(Some(route.clone()));
@@ -249,7 +249,7 @@ impl Router {
 
     /// The reply of the built-in source that has the resource, if one does.
     pub async fn read_built_in(&self, request: &Request, cx: &Context) -> Option<(&Source, Result<Reply, Error>)> {
-        for source in self.sources.iter().filter(|source| source.backend.is_built_in()) {
+        for source in self.whole_sources().filter(|source| source.backend.is_built_in()) {
             match source.backend.call(request.clone(), cx.clone()).await {
                 Err(error) if is_not_found(&error) => {}
                 reply => return Some((source, reply)),
@@ -267,8 +267,9 @@ impl Router {
             .map(|cursor| cursor.as_str().unwrap_or_default());
         let place = cursor.as_deref().map(|cursor| cursor.split_once(':').unwrap_or_default());
         let (mut resources, mut next, mut is_known) = (Vec::new(), None, place.is_none());
-        for source in
-            self.sources.iter().filter(|it| it.backend.is_built_in() && place.is_none_or(|(name, _)| name == it.name()))
+        for source in self
+            .whole_sources()
+            .filter(|it| it.backend.is_built_in() && place.is_none_or(|(name, _)| name == it.name()))
         {
             let own = place
                 .into_iter()
@@ -285,7 +286,16 @@ impl Router {
             return Err(unknown_cursor());
         }
         if place.is_none() {
-            resources.extend(self.list(List::Resources).await.routes.iter().map(|route| route.shown.clone()));
+            let mut own = BTreeMap::new();
+            for source in self.whole_sources() {
+                own.extend(source.backend.running_for(cx.caller()).map(|backend| (source.name(), backend)));
+            }
+            let table = self.list(List::Resources).await;
+            let common = table.routes.iter().filter(|route| !own.contains_key(route.source.name()));
+            resources.extend(common.map(|route| route.shown.clone()));
+            for backend in own.values() {
+                resources.extend(list_all(backend, Method::ListResources, cx).await.unwrap_or_default());
+            }
         }
         Ok(next.iter().fold(Object::new().with("resources", Json::array(&resources)), |page, next| {
             page.with("nextCursor", next.as_str())
@@ -334,7 +344,7 @@ impl Router {
                 text
             })
         };
-        join_all(self.sources.iter().map(of)).await.into_iter().flatten().collect()
+        join_all(self.whole_sources().map(of)).await.into_iter().flatten().collect()
     }
 
     /// Opens a subscription, and returns what keeps it going.
@@ -346,8 +356,9 @@ impl Router {
         let mut wanted = Changes::wanted(request)?;
         let watch = async |uri: &String| {
             let (source, own) = (self.owner_of(uri).await?, Subscription::resource(uri));
-            let listener = source.backend.listen(&own).await.ok().filter(|listener| listener.agreed == own)?;
-            Some((Arc::downgrade(&source.backend), own, listener))
+            let backend = source.backend.instance_for(cx.caller()).ok()?.unwrap_or_else(|| source.backend.clone());
+            let listener = backend.listen(&own).await.ok().filter(|listener| listener.agreed == own)?;
+            Some((Arc::downgrade(&backend), own, listener))
         };
         let watches: Vec<_> = join_all(wanted.uris.iter().map(watch)).await.into_iter().flatten().collect();
         wanted.uris = watches.iter().flat_map(|(_, own, _)| own.uris.clone()).collect();

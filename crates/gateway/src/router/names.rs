@@ -31,6 +31,6 @@ pub(super) fn distinct(source: &Source, own: &str) -> String {
 }
 
 /// Whether `name` could be that of one of `source`'s items.
-pub(super) fn may_belong_to(source: &Source, name: &str) -> bool {
+pub(crate) fn may_belong_to(source: &Source, name: &str) -> bool {
     name.starts_with(&format!("{:.*}", MAX_LENGTH - SUFFIX_LENGTH, clean(&natural(source, ""))))
 }

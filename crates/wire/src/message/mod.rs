@@ -20,6 +20,8 @@ pub mod meta {
     pub const SERVER_INFO: &str = "io.modelcontextprotocol/serverInfo";
     pub const SUBSCRIPTION_ID: &str = "io.modelcontextprotocol/subscriptionId";
     pub const PROGRESS_TOKEN: &str = "progressToken";
+    /// The W3C trace context of a request.
+    pub const TRACE_PARENT: &str = "traceparent";
 }
 
 /// A request id or progress token: a string, or an integer of any size.

@@ -95,7 +95,7 @@ impl AgentFlags {
     /// Opens a session for `work`, and closes it however that ends.
     async fn with_session(&self, work: impl AsyncFnOnce(&Session) -> Result<(), Failure>) -> Result<(), Failure> {
         let (provider, key) = self.provider()?;
-        let sources = Sources::open(&self.sources.with(&self.rules), Mode::Guarded, false).await?;
+        let sources = Sources::open(&self.sources.with(&self.rules), Mode::Guarded).await?;
         sources.audit.redact(key);
         let (keyboard, gateway) = (Keyboard::open(), sources.gateway.clone());
         let options = Options {

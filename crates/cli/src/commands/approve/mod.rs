@@ -1,13 +1,14 @@
 //! `ferrule approve`
 
 mod review;
+pub mod waiting;
 
 use std::io::IsTerminal;
 
 use clap::Args;
-use mcp_ferrule_gateway::{APPROVAL_TIME, approval_expiry, local_user};
-use mcp_ferrule_store::{Approval, ApprovalState, Rule, Store};
+use mcp_ferrule_store::{Rule, Store};
 
+use self::waiting::{Decision, Waiting};
 use super::audit::local_time;
 use crate::{
     exit::{Exit, Failure},
@@ -24,7 +25,7 @@ pub struct Approve {
     /// Let such calls run from now on
     #[arg(long, requires = "id")]
     remember: bool,
-    /// Turn the held call down
+    /// Turn the held call or the change down
     #[arg(long, requires = "id", conflicts_with = "remember")]
     deny: bool,
     /// Review all the tools of this server
@@ -50,14 +51,12 @@ fn is_interactive() -> bool {
     std::io::stdin().is_terminal()
 }
 
-fn gone(id: &str) -> Failure {
-    Exit::Usage.because(format!(
-        "Nothing waits under {id}: it has expired or been decided. `ferrule approve` shows what waits"
-    ))
-}
-
 fn show_rule(rule: &Rule) -> String {
-    let whom = if rule.caller == Rule::EVERYONE { "every caller" } else { "one caller" };
+    let whom = match rule.caller.split_once("sub:") {
+        Some((_, subject)) => subject,
+        None if rule.caller == Rule::EVERYONE => "every caller",
+        None => "the local user",
+    };
     one_line(&format!(
         "{}  {}  (for {whom}; by {}, {})",
         rule.id(),
@@ -86,24 +85,21 @@ impl Approve {
     }
 
     async fn go_through_waiting(&self, store: &Store) -> Result<(), Failure> {
-        let is_meant = |id: &str| self.id.as_deref().is_none_or(|wanted| wanted == id);
-        let (mut held, mut changed) = (store.held(None).await?, store.pins(None).await?);
-        held.retain(|call| is_meant(&call.id));
-        changed.retain(|pin| pin.change.as_ref().is_some_and(|(id, _)| is_meant(id)));
-        if held.is_empty() && changed.is_empty() {
-            return self.id.as_ref().map_or_else(|| print("Nothing waits for approval."), |id| Err(gone(id)));
+        let all = match &self.id {
+            Some(id) => vec![Waiting::find(store, id).await?],
+            None => Waiting::all(store).await?,
+        };
+        if all.is_empty() {
+            return print("Nothing waits for approval.");
         }
-        for call in &held {
-            print(&format!("{}  {}", call.id, call.question))?;
-            if let Some(answer) = self.answer("Run it? [y]es, [a]lways, [n]o, or Enter to leave it")? {
-                decide(store, call, answer).await?;
-            }
-        }
-        for pin in &changed {
-            print(&review::show_change(pin))?;
-            if matches!(self.answer("Accept the change? [y]es, or Enter to keep the tool hidden")?, Some('y' | 'a')) {
-                review::accept(store, pin).await?;
-                print("Accepted.")?;
+        for waiting in &all {
+            print(&format!("{}  {}", waiting.id(), waiting.describe()))?;
+            let question = match waiting {
+                Waiting::Call(_) => "Run it? [y]es, [a]lways, [n]o, or Enter to leave it",
+                Waiting::Change(_) => "Accept the change? [y]es, [n]o, or Enter to leave it",
+            };
+            if let Some(decision) = self.answer(question)? {
+                print(&waiting.decide(store, decision).await?)?;
             }
         }
         if self.id.is_none() && !is_interactive() {
@@ -115,29 +111,18 @@ impl Approve {
     }
 
     /// An id may have come from the agent, so a person at a terminal still sees what it stands for before agreeing.
-    fn answer(&self, question: &str) -> Result<Option<char>, Failure> {
-        let agreed = if self.remember { 'a' } else { 'y' };
+    fn answer(&self, question: &str) -> Result<Option<Decision>, Failure> {
+        let agreed = if self.remember { Decision::Remember } else { Decision::Accept };
+        let meant = |letter| match letter {
+            'y' => agreed,
+            'a' => Decision::Remember,
+            _ => Decision::Refuse,
+        };
         Ok(match &self.id {
-            Some(_) if self.deny => Some('n'),
+            Some(_) if self.deny => Some(Decision::Refuse),
             Some(_) if self.yes || !is_interactive() => Some(agreed),
-            _ if is_interactive() => choose(question, "yan")?.map(|answer| if answer == 'y' { agreed } else { answer }),
+            _ if is_interactive() => choose(question, "yan")?.map(meant),
             _ => None,
         })
     }
-}
-
-async fn decide(store: &Store, call: &Approval, answer: char) -> Result<(), Failure> {
-    if answer == 'n' {
-        store.take_approval(ApprovalState::Held, None, Some(&call.id)).await?;
-        return print("Turned down.");
-    }
-    if !store.release(&call.id, local_user(), approval_expiry()).await? {
-        return Err(gone(&call.id));
-    }
-    print(&format!("Approved: the same call can run once, within {} minutes.", APPROVAL_TIME.as_secs() / 60))?;
-    for rule in call.rules.iter().filter(|_| answer == 'a') {
-        store.add_rule(rule, local_user()).await?;
-        print(&one_line(&format!("From now on, {}. To end that: ferrule approve --revoke {}", rule.label, rule.id())))?;
-    }
-    Ok(())
 }

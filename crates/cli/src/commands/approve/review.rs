@@ -1,41 +1,22 @@
-//! Reviews of tool definitions: all of one server, or what has changed in one.
+//! The review of all the tools of one server.
 
 use std::collections::BTreeSet;
 
-use mcp_ferrule::{Client, Json, Object};
+use mcp_ferrule::{Client, Object};
 use mcp_ferrule_gateway::{Mode, local_user, tool_rule};
 use mcp_ferrule_store::{Pin, Rule, Store};
 use wildmatch::WildMatch;
 
-use super::{Approve, gone, is_interactive};
+use super::{
+    Approve, is_interactive,
+    waiting::{Decision, Waiting, members},
+};
 use crate::{
     exit::{Exit, Failure},
     settings::{Settings, Stamps},
     sources::Sources,
     terminal::{choose, one_line, print},
 };
-
-fn members(definition: &str) -> Object {
-    Json::from_text(definition.to_owned()).ok().and_then(|json| json.members()).unwrap_or_default()
-}
-
-pub(super) fn show_change(pin: &Pin) -> String {
-    let (id, changed) = pin.change.clone().unwrap_or_default();
-    let (old, new) = (members(&pin.definition), members(&changed));
-    let mut lines = vec![format!("{id}  The tool {} of the server {} has changed:", pin.tool, pin.server)];
-    for key in old.iter().chain(new.iter()).map(|(key, _)| key).collect::<BTreeSet<_>>() {
-        let sides = [('-', old.get(key)), ('+', new.get(key))].into_iter().filter(|_| old.get(key) != new.get(key));
-        lines.extend(sides.filter_map(|(sign, value)| Some(format!("  {sign} {key}: {}", value?))));
-    }
-    lines.iter().map(|line| one_line(line)).collect::<Vec<_>>().join("\n")
-}
-
-pub(super) async fn accept(store: &Store, pin: &Pin) -> Result<(), Failure> {
-    match &pin.change {
-        Some((id, _)) if !store.accept_change(id).await? => Err(gone(id)),
-        _ => Ok(()),
-    }
-}
 
 fn latest(pin: &Pin) -> Object {
     members(pin.change.as_ref().map_or(&pin.definition, |(_, changed)| changed))
@@ -48,7 +29,7 @@ fn show_tool(pin: &Pin) -> String {
     let heading = format!("{}({})", pin.tool, properties.iter().map(|(name, _)| name).collect::<Vec<_>>().join(", "));
     let tool =
         format!("{}\n    {}", one_line(&heading), one_line(&definition.get_str("description").unwrap_or_default()));
-    if pin.change.is_some() { format!("{tool}\n{}", show_change(pin)) } else { tool }
+    if pin.change.is_some() { format!("{tool}\n{}", Waiting::Change(pin.clone()).describe()) } else { tool }
 }
 
 impl Approve {
@@ -65,7 +46,7 @@ impl Approve {
         pins.retain(|pin| pin.server == name);
         settings.servers.retain(|server| server.name == name);
         if let Some(server) = settings.servers.first() {
-            let sources = Sources::open(&self.sources, Mode::Guarded, false).await?;
+            let sources = Sources::open(&self.sources, Mode::Guarded).await?;
             let listed = async {
                 sources
                     .servers()
@@ -114,7 +95,9 @@ impl Approve {
             if answer == Some('a')
                 || choose(&one_line(&format!("{}? [y]es, or Enter for no", pin.tool)), "y")?.is_some()
             {
-                accept(store, pin).await?;
+                if pin.change.is_some() {
+                    Waiting::Change(pin.clone()).decide(store, Decision::Accept).await?;
+                }
                 store.add_rule(&tool_rule(Rule::EVERYONE, &pin.identity, &pin.server, &pin.tool), local_user()).await?;
                 count += 1;
             }

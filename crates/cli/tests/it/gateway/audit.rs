@@ -145,17 +145,21 @@ fn with_a_full_disk_calls_fail_and_every_answered_one_is_on_record() {
 }
 
 #[test]
-fn a_store_of_version_1_opens_whole_and_a_later_one_is_left_alone() {
-    let office = Office::new("");
-    std::fs::create_dir(office.path("state")).unwrap();
-    let store = rusqlite::Connection::open(office.path("state/ferrule.db")).unwrap();
-    store.execute_batch(&std::fs::read_to_string(testkit::repo("tests/cases/store/1.sql")).unwrap()).unwrap();
-    let wanted = json!([{"tool": "office__write", "decision": "held"}, {"decision": "standing rule", "result": {"content": [{"text": "竹"}]}}]);
-    assert!(fits(&wanted, &office.records().into()));
-    assert_has!(office.ferrule(&["approve", "--list"]).ok(), "office: run write");
-    assert_has!(office.ferrule(&["approve", "--server", "office"]).ok(), "write()");
-    store.execute_batch("PRAGMA user_version = 999").unwrap();
-    assert_has!(office.ferrule(&["audit"]).fails(3), "later version");
+fn a_store_of_each_version_opens_whole_and_a_later_one_is_left_alone() {
+    for version in 1..=2 {
+        let office = Office::new("");
+        std::fs::create_dir(office.path("state")).unwrap();
+        let store = rusqlite::Connection::open(office.path("state/ferrule.db")).unwrap();
+        let dump = testkit::repo(&format!("tests/cases/store/sqlite-{version}.sql"));
+        store.execute_batch(&std::fs::read_to_string(dump).unwrap()).unwrap();
+        let wanted = json!([{"tool": "office__write", "decision": "held"}, {"decision": "standing rule", "result": {"content": [{"text": "竹"}]}}]);
+        assert!(fits(&wanted, &office.records().into()));
+        assert_has!(office.ferrule(&["stats"]).ok(), "office__write", "100.0%");
+        assert_has!(office.ferrule(&["approve", "--list"]).ok(), "office: run write");
+        assert_has!(office.ferrule(&["approve", "--server", "office"]).ok(), "write()");
+        store.execute_batch("PRAGMA user_version = 999").unwrap();
+        assert_has!(office.ferrule(&["audit"]).fails(3), "later version");
+    }
 }
 
 #[test]

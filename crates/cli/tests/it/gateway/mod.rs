@@ -8,6 +8,7 @@ mod real_servers;
 mod results;
 mod routing;
 mod search;
+mod team;
 
 use std::{path::PathBuf, process::Command};
 

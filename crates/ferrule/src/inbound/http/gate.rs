@@ -45,7 +45,8 @@ impl Gate {
             .rsplit_once(':')
             .filter(|(_, port)| port.parse::<u16>().is_ok())
             .map_or(authority, |(host, _)| host);
-        if !is_loopback(host) && !is_in(&self.options.hosts, host) {
+        // A page that rebinds a name has no token.
+        if !self.options.needs_token() && !is_loopback(host) && !is_in(&self.options.hosts, host) {
             return forbidden("This server does not answer to that Host; its operator can allow the name");
         }
         for origin in head.headers.get_all(header::ORIGIN) {

@@ -2,7 +2,7 @@
 
 use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
 
-use http::StatusCode;
+use http::{StatusCode, request::Parts};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
@@ -14,11 +14,26 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{HttpService, response::Refusal};
+use super::{
+    HttpService, METADATA_PATH,
+    response::{Refusal, Response},
+};
 
 impl HttpService {
     /// Serves at `/mcp` until `shutdown` completes, then lets open calls finish.
     pub async fn serve(self, listener: TcpListener, shutdown: impl Future<Output = ()>) {
+        self.serve_with_pages(listener, |_| std::future::ready(None), shutdown).await;
+    }
+
+    /// [`HttpService::serve`], where `pages` may answer a request for any other path, such as a health check. Anyone can
+    /// reach them; see [`HttpService::admit`].
+    pub async fn serve_with_pages<F: Future<Output = Option<Response>> + Send + 'static>(
+        self,
+        listener: TcpListener,
+        pages: impl Fn(Parts) -> F + Send + Sync + 'static,
+        shutdown: impl Future<Output = ()>,
+    ) {
+        let pages = Arc::new(pages);
         let options = &self.0.gate.options;
         let mut http = http1::Builder::new();
         http.timer(TokioTimer::new()).header_read_timeout(options.read_time);
@@ -39,9 +54,11 @@ impl HttpService {
                 },
             };
             let _ = socket.set_nodelay(true);
-            let service = self.clone();
-            let connection =
-                http.serve_connection(TokioIo::new(socket), service_fn(move |request| service.clone().route(request)));
+            let (service, pages) = (self.clone(), pages.clone());
+            let connection = http.serve_connection(
+                TokioIo::new(socket),
+                service_fn(move |request| service.clone().route(request, pages.clone())),
+            );
             let connection = graceful.watch(connection);
             tokio::spawn(async move { (connection.await, place) });
         }
@@ -58,10 +75,16 @@ impl HttpService {
         }
     }
 
-    async fn route(self, request: http::Request<Incoming>) -> Result<super::Response, Infallible> {
-        Ok(match request.uri().path() {
-            "/mcp" | "/mcp/" => self.respond(request).await,
-            _ => Refusal::new(StatusCode::NOT_FOUND, "The MCP endpoint is at /mcp").into_response(),
-        })
+    async fn route<F: Future<Output = Option<Response>>>(
+        self,
+        request: http::Request<Incoming>,
+        pages: Arc<impl Fn(Parts) -> F>,
+    ) -> Result<Response, Infallible> {
+        let path = request.uri().path();
+        if matches!(path, "/mcp" | "/mcp/") || (path.starts_with(METADATA_PATH) && self.0.gate.options.needs_token()) {
+            return Ok(self.respond(request).await);
+        }
+        let page = Box::pin(pages(request.into_parts().0)).await;
+        Ok(page.unwrap_or_else(|| Refusal::new(StatusCode::NOT_FOUND, "The MCP endpoint is at /mcp").into_response()))
     }
 }

@@ -1,5 +1,7 @@
 //! Streamable HTTP, with both eras on one endpoint.
 
+#[cfg(feature = "auth")]
+mod challenge;
 mod gate;
 mod listener;
 mod response;
@@ -15,7 +17,7 @@ use std::{
 };
 
 use futures_util::future::BoxFuture;
-use http::{HeaderValue, Method as Verb, StatusCode, header};
+use http::{HeaderName, HeaderValue, Method as Verb, StatusCode, header, request::Parts};
 use mcp_ferrule_wire::{Frame, Message};
 
 pub use self::response::HttpBody;
@@ -25,7 +27,10 @@ use self::{
     sessions::Sessions,
 };
 use super::{Endpoint, modern};
-use crate::{Caller, Method, mirror::header::SESSION, util::Latch};
+use crate::{Caller, Method, meta, mirror::header::SESSION, util::Latch};
+
+/// Where RFC 9728 puts the metadata of a protected resource.
+pub(crate) const METADATA_PATH: &str = "/.well-known/oauth-protected-resource";
 
 /// The settings of an HTTP server.
 #[derive(Clone, Debug)]
@@ -45,6 +50,18 @@ pub struct HttpOptions {
     pub sessions: usize,
     /// How long a session with no open call or stream is kept. Default: 30 minutes.
     pub session_idle_time: Duration,
+    /// Who is let in. With it, any `Host` is allowed. Default: everyone, as the local user.
+    #[cfg(feature = "auth")]
+    pub auth: Option<crate::Auth>,
+}
+
+impl HttpOptions {
+    fn needs_token(&self) -> bool {
+        std::cfg_select! {
+            feature = "auth" => self.auth.is_some(),
+            _ => false,
+        }
+    }
 }
 
 impl Default for HttpOptions {
@@ -56,13 +73,17 @@ impl Default for HttpOptions {
             connections: 10_000,
             sessions: 10_000,
             session_idle_time: Duration::from_secs(1800),
+            #[cfg(feature = "auth")]
+            auth: None,
         }
     }
 }
 
 /// An MCP endpoint as a Tower service. Mount it with axum's `route_service`, or run it with [`HttpService::serve`].
 ///
-/// Calls are made for the [`Caller`] in the request's extensions, if a middleware has put one there.
+/// Calls are made for the [`Caller`] in the request's extensions, if a middleware has put one there. With `auth` in the
+/// options they are made for the bearer of the token; also route `/.well-known/oauth-protected-resource` and what is
+/// below it here.
 #[derive(Clone)]
 pub struct HttpService(Arc<Shared>);
 
@@ -91,19 +112,40 @@ impl HttpService {
         self.0.sessions.hang_up();
     }
 
-    async fn respond<B: gate::Incoming>(self, request: http::Request<B>) -> Response {
-        self.handle(request).await.unwrap_or_else(Refusal::into_response)
+    /// Checks a request as one to the endpoint is checked, so that other routes can have the same protection. The error
+    /// is the response to send.
+    pub async fn admit(&self, head: &Parts) -> Result<Caller, http::Response<HttpBody>> {
+        self.0.gate.check_host_and_origin(head).map_err(Refusal::into_response)?;
+        #[cfg(feature = "auth")]
+        if let Some(auth) = &self.0.gate.options.auth {
+            return challenge::admit(auth, &head.headers).await;
+        }
+        Ok(head.extensions.get::<Caller>().cloned().unwrap_or_default())
     }
 
-    async fn handle<B: gate::Incoming>(self, request: http::Request<B>) -> Result<Response, Refusal> {
-        let (mut head, body) = request.into_parts();
-        let Shared { gate, sessions, .. } = &*self.0;
-        gate.check_host_and_origin(&head)?;
-        let (caller, headers) = (head.extensions.remove::<Caller>().unwrap_or_default(), &head.headers);
+    async fn respond<B: gate::Incoming>(self, request: http::Request<B>) -> Response {
+        let (head, body) = request.into_parts();
+        #[cfg(feature = "auth")]
+        let auth = self.0.gate.options.auth.clone();
+        #[cfg(feature = "auth")]
+        if let Some(auth) = auth.as_ref().filter(|_| head.uri.path().starts_with(METADATA_PATH)) {
+            return challenge::metadata(auth);
+        }
+        let response = match self.admit(&head).await {
+            Ok(caller) => self.handle(&head, body, caller).await.unwrap_or_else(Refusal::into_response),
+            Err(refusal) => refusal,
+        };
+        #[cfg(feature = "auth")]
+        let response = auth.iter().fold(response, challenge::point_to_metadata);
+        response
+    }
+
+    async fn handle(self, head: &Parts, body: impl gate::Incoming, caller: Caller) -> Result<Response, Refusal> {
+        let (Shared { gate, sessions, .. }, headers) = (&*self.0, &head.headers);
         let has_session = headers.contains_key(SESSION);
         match head.method {
             Verb::POST => {}
-            Verb::GET if has_session => return sessions.find(headers, &caller)?.listen(headers),
+            Verb::GET if has_session => return sessions.find(headers, &caller)?.listen(headers, &caller),
             Verb::DELETE if has_session => return sessions.delete(headers, &caller),
             _ => {
                 let why = "This is an MCP endpoint: send POST. GET and DELETE need an Mcp-Session-Id";
@@ -113,7 +155,11 @@ impl HttpService {
             }
         }
         let can_stream = gate::check_media_types(headers)?;
-        match Frame::parse(gate.read_body(body).await?) {
+        let mut frame = Frame::parse(gate.read_body(body).await?);
+        if let Frame::Single(Ok(Message::Request(_, request))) = &mut frame {
+            adopt_trace(headers, request);
+        }
+        match frame {
             Frame::Single(Err(malformed)) => Err(Refusal::bad_request(malformed.id, malformed.error)),
             Frame::Single(Ok(Message::Request(id, request)))
                 if modern::claims(&request) || !(has_session || request.method == Method::Initialize) =>
@@ -123,10 +169,21 @@ impl HttpService {
             frame @ Frame::Single(Ok(Message::Request(_, crate::Request { method: Method::Initialize, .. }))) => {
                 Box::pin(sessions.open(frame, caller)).await
             }
-            frame if has_session => sessions.find(headers, &caller)?.post(frame, can_stream).await,
+            frame if has_session => sessions.find(headers, &caller)?.post(frame, &caller, can_stream).await,
             Frame::Single(Ok(Message::Notification(_))) => Ok(response::empty(StatusCode::ACCEPTED)),
             Frame::Single(_) => Err(Refusal::new(StatusCode::BAD_REQUEST, "A response needs an Mcp-Session-Id")),
             Frame::Batch(_) => Err(Refusal::bad_request(None, super::session::no_batches())),
+        }
+    }
+}
+
+/// MCP carries trace context in `_meta`. That of a proxy or an instrumented HTTP client is put there, if there is none.
+fn adopt_trace(headers: &http::HeaderMap, request: &mut crate::Request) {
+    const PARENT: HeaderName = HeaderName::from_static(meta::TRACE_PARENT);
+    if headers.contains_key(PARENT) && request.meta.get(meta::TRACE_PARENT).is_none() {
+        for name in [meta::TRACE_PARENT, "tracestate", "baggage"] {
+            let value = headers.get(name).and_then(|value| value.to_str().ok());
+            value.into_iter().for_each(|value| request.meta.set_default(name, value.into()));
         }
     }
 }

@@ -24,6 +24,12 @@ enum Kind {
     Events(Box<Reader>),
 }
 
+impl From<String> for HttpBody {
+    fn from(text: String) -> Self {
+        HttpBody(Kind::Whole(Some(text.into())))
+    }
+}
+
 impl Body for HttpBody {
     type Data = Bytes;
     type Error = Infallible;
@@ -54,14 +60,25 @@ pub(super) fn empty(status: StatusCode) -> Response {
     response
 }
 
-pub(super) fn json(status: StatusCode, answer: &Answer) -> Response {
-    let (mut response, mut body) = (empty(status), Vec::with_capacity(512));
-    answer.write(&mut body);
-    *response.body_mut() = HttpBody(Kind::Whole(Some(body.into())));
+pub(super) fn document(status: StatusCode, json: Bytes) -> Response {
+    let mut response = Response::new(HttpBody(Kind::Whole(Some(json))));
+    *response.status_mut() = status;
     response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    response
+}
+
+pub(super) fn json(status: StatusCode, answer: &Answer) -> Response {
+    let mut body = Vec::with_capacity(512);
+    answer.write(&mut body);
+    let mut response = document(status, body.into());
+    let Answer::Single(_, Err(error)) = answer else { return response };
     if matches!(status, StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS) {
-        response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from_static("1"));
+        let seconds = error.retry_after().map_or(1, |wait| wait.as_secs() + 1);
+        response.headers_mut().insert(header::RETRY_AFTER, seconds.into());
     }
+    // It is completed on the way out, where the address of the metadata is known.
+    let challenge = error.needed_scope().map(|scope| format!(r#"Bearer error="insufficient_scope", scope={scope:?}"#));
+    response.headers_mut().extend(challenge.and_then(|text| Some((header::WWW_AUTHENTICATE, text.parse().ok()?))));
     response
 }
 

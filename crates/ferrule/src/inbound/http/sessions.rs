@@ -38,6 +38,8 @@ const FINISHED_STREAMS: usize = 32;
 const STANDING_BYTES: usize = 64 << 10;
 /// When all places are taken, a session that has been idle for this long makes way for a new one.
 const IDLE_WHEN_FULL: Duration = Duration::from_secs(60);
+/// An authenticated caller may hold one such share of the sessions.
+const SHARES: usize = 4;
 
 pub(super) struct Sessions {
     endpoint: Arc<Endpoint>,
@@ -67,22 +69,22 @@ impl Sessions {
     pub async fn open(self: &Arc<Self>, initialize: Frame, caller: Caller) -> Result<Response, Refusal> {
         let standing = Stream::new(Some(0), STANDING_BYTES);
         let session = Arc::new(HttpSession {
-            session: Session::new(self.endpoint.clone(), caller.clone(), Notifier(standing.clone())),
-            caller,
+            session: Session::new(self.endpoint.clone(), Notifier(standing.clone())),
+            caller: caller.clone(),
             standing,
             last_stream: AtomicU64::new(0),
             resumable: Mutex::default(),
             last_active: Mutex::new(Instant::now()),
         });
         // Twice: first so that a full server does no work, then so that the limit holds.
-        self.make_room(&mut self.by_id.write())?;
-        let work = session.session.receive(initialize, &Notifier(session.standing.clone()));
+        self.make_room(&mut self.by_id.write(), &caller)?;
+        let work = session.session.receive(initialize, &caller, &Notifier(session.standing.clone()));
         let answer = work.expect("a request causes work").await.expect("nobody knows this session yet");
         let mut response = answered(&answer);
         if let Answer::Single(_, Ok(_)) = answer {
             let id = HeaderValue::try_from(random_id()).expect("hex is fit for a header");
             let mut by_id = self.by_id.write();
-            self.make_room(&mut by_id)?;
+            self.make_room(&mut by_id, &caller)?;
             by_id.insert(id.clone(), session);
             response.headers_mut().insert(header::SESSION, id);
             self.sweeper.get_or_init(|| self.start_sweeping());
@@ -90,16 +92,22 @@ impl Sessions {
         Ok(response)
     }
 
-    fn make_room(&self, by_id: &mut HashMap<HeaderValue, Arc<HttpSession>>) -> Result<(), Refusal> {
-        if by_id.len() < self.limit {
+    fn make_room(&self, by_id: &mut HashMap<HeaderValue, Arc<HttpSession>>, caller: &Caller) -> Result<(), Refusal> {
+        let share = self.limit.div_ceil(SHARES);
+        let has_share = caller.subject().is_some()
+            && by_id.len() >= share
+            && by_id.values().filter(|session| session.caller == *caller).count() >= share;
+        if by_id.len() < self.limit && !has_share {
             return Ok(());
         }
         let idlest = by_id
             .iter()
+            .filter(|(_, session)| !has_share || session.caller == *caller)
             .map(|(id, session)| (session.idle_time(), id))
             .max()
             .filter(|(idle, _)| *idle > IDLE_WHEN_FULL);
-        let full = || Error::internal(format!("All {} sessions are in use; try again later", self.limit));
+        let count = if has_share { share } else { self.limit };
+        let full = || Error::internal(format!("All {count} sessions are in use; end one, or try again later"));
         let id = idlest.ok_or_else(|| Refusal::with_status(StatusCode::SERVICE_UNAVAILABLE, full()))?.1.clone();
         by_id.remove(&id);
         Ok(())
@@ -162,13 +170,13 @@ fn answered(answer: &Answer) -> Response {
 }
 
 impl HttpSession {
-    pub async fn post(self: Arc<Self>, frame: Frame, can_stream: bool) -> Result<Response, Refusal> {
+    pub async fn post(self: Arc<Self>, frame: Frame, caller: &Caller, can_stream: bool) -> Result<Response, Refusal> {
         if matches!(frame, Frame::Batch(_)) && self.session.revision() != Some(Revision::V2025_03_26) {
             return Err(Refusal::bad_request(None, crate::inbound::session::no_batches()));
         }
         let limit = if can_stream { self.session.endpoint.limits.queued_bytes } else { 0 };
         let stream = Stream::new(Some(self.last_stream.fetch_add(1, Relaxed) + 1), limit);
-        let Some(mut work) = self.session.receive(frame, &Notifier(stream.clone())) else {
+        let Some(mut work) = self.session.receive(frame, caller, &Notifier(stream.clone())) else {
             return Ok(response::empty(StatusCode::ACCEPTED));
         };
         match poll_once(work.as_mut()) {
@@ -190,8 +198,8 @@ impl HttpSession {
     }
 
     /// Answers GET: the standing stream, or the rest of any stream after `Last-Event-ID`.
-    pub fn listen(&self, headers: &HeaderMap) -> Result<Response, Refusal> {
-        self.session.watch_lists();
+    pub fn listen(&self, headers: &HeaderMap, caller: &Caller) -> Result<Response, Refusal> {
+        self.session.watch_lists(caller);
         let Some(last) = headers.get(header::LAST_EVENT) else { return self.respond_with(self.standing.read(None)) };
         let resume = || {
             let (number, position) = last.to_str().ok()?.split_once('-')?;

@@ -81,7 +81,7 @@ pub(super) async fn serve(
     let outlet = Notifier(outbox.clone());
     let lines = LineBuffer::new(limits.message_bytes);
     let connection = Arc::new(Connection {
-        session: Session::new(Arc::new(endpoint), Caller::default(), outlet.clone()),
+        session: Session::new(Arc::new(endpoint), outlet.clone()),
         outbox,
         outlet,
         runtime: Handle::current(),
@@ -199,11 +199,11 @@ impl Connection {
         match &frame {
             Frame::Single(Ok(Message::Request(..))) => self.wait_for_a_free_call(input),
             Frame::Single(Ok(Message::Notification(it))) if it.method == Method::Initialized => {
-                self.session.watch_lists()
+                self.session.watch_lists(&Caller::default())
             }
             _ => {}
         }
-        let work = self.session.receive(frame, &self.outlet)?;
+        let work = self.session.receive(frame, &Caller::default(), &self.outlet)?;
         self.unanswered.fetch_add(1, SeqCst);
         Some(work)
     }

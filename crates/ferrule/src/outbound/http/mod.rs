@@ -112,9 +112,8 @@ pub fn http_client() -> reqwest::ClientBuilder {
 
 /// A failed request, described without its URL.
 pub(crate) fn unreachable(who: impl fmt::Display, error: reqwest::Error) -> Error {
-    let error = error.without_url();
-    let cause = std::iter::successors(Some(&error as &dyn std::error::Error), |cause| cause.source()).last();
-    Error::local(ErrorKind::Connection, format!("The request to {who} failed: {}", cause.unwrap_or(&error)))
+    let cause = crate::root_cause(&error.without_url()).to_string();
+    Error::local(ErrorKind::Connection, format!("The request to {who} failed: {cause}"))
 }
 
 pub(crate) async fn read_body(response: &mut Response, limit: usize) -> Result<Bytes, Error> {
@@ -249,7 +248,11 @@ impl Http {
         let values = || self.headers.values().filter_map(|value| value.to_str().ok()).chain(self.url.query());
         let parts = values().flat_map(|value| value.split([' ', ';', ',', '&', '=']));
         let secrets = values().chain(parts).chain([self.url.path()]).filter(|secret| secret.len() >= MIN_SECRET_BYTES);
-        secrets.fold(text.to_owned(), |text, secret| text.replace(secret, "[redacted]"))
+        let token: Option<String> = std::cfg_select! {
+            feature = "oauth" => self.authorizer.as_ref().and_then(|authorizer| authorizer.token()),
+            _ => None,
+        };
+        secrets.chain(token.as_deref()).fold(text.to_owned(), |text, secret| text.replace(secret, "[redacted]"))
     }
 }
 

@@ -1,0 +1,65 @@
+//! Puts the settings about callers in force, and refuses those that would let in more than they seem to.
+
+use mcp_ferrule::Auth;
+use mcp_ferrule_db::Database;
+use mcp_ferrule_gateway::Mode;
+
+use super::Sources;
+use crate::{home, settings::Settings};
+
+/// The part of the settings that can change while we serve.
+pub(super) fn set_terms(auth: &Auth, settings: &Settings) -> Result<(), String> {
+    let tokens = settings.auth.tokens.iter().map(|(name, token)| (name.as_str(), token.as_str()));
+    auth.set_tokens(tokens).map_err(|why| why.to_string())?;
+    auth.require_scopes(&settings.auth.scopes);
+    auth.offer_scopes(settings.rules.access.iter().flat_map(|rule| &rule.scopes));
+    auth.set_groups_claim(settings.auth.groups_claim.as_deref().unwrap_or("groups"));
+    Ok(())
+}
+
+impl Sources {
+    /// Who is let in at `endpoint`, from now on as the settings say. `None` if everyone is.
+    pub fn start_auth(&mut self, endpoint: &str) -> Result<Option<Auth>, String> {
+        let auth = match &self.settings.auth.issuer {
+            Some(issuer) => Auth::issuer(issuer, endpoint).map_err(|why| format!("--issuer: {why}"))?,
+            None if self.settings.auth.is_on() => Auth::default(),
+            None => return Ok(None),
+        };
+        set_terms(&auth, &self.settings)?;
+        Ok(Some(self.auth.insert(auth).clone()))
+    }
+
+    pub(super) fn check_callers(&self, new: &Settings) -> Result<(), String> {
+        if !self.flags.has_many_clients {
+            return Ok(());
+        }
+        // A server that began with tokens goes on asking for one, even if the last is taken away.
+        let (old, has_auth) = (&self.settings.auth, new.auth.is_on() || self.auth.is_some());
+        let needs_restart =
+            (&old.issuer, &old.public_url, self.auth.is_some()) != (&new.auth.issuer, &new.auth.public_url, has_auth);
+        if needs_restart && self.settings != Settings::default() {
+            Err("A change of `issuer` or `public_url`, or a first token, needs a restart".into())
+        } else if !new.rules.access.is_empty() && !has_auth {
+            Err("[[access]] rules need callers with names; add --issuer, or tokens under [auth.tokens]".into())
+        } else if !new.rules.access.is_empty() && self.mode != Mode::Guarded {
+            Err("--transparent would turn the [[access]] rules off; drop one or the other".into())
+        } else if new.auth.public_url.is_some() && !has_auth {
+            Err("A public URL would let anyone in; add --issuer or --token-env".into())
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Through `query`, any caller could read every other's records.
+    pub(super) fn keep_store_from_callers(&self, new: &Settings, databases: &[Database]) -> Result<(), String> {
+        let store = home::store_server().map_err(|failure| failure.message)?.map(|server| server.to_string());
+        match databases.iter().find(|database| Some(database.location()) == store) {
+            Some(database) if self.flags.has_many_clients && new.auth.is_on() => Err(format!(
+                "The database {} is also the store, so callers could query each other's records; give the store a \
+                 database or an account of its own",
+                database.name()
+            )),
+            _ => Ok(()),
+        }
+    }
+}

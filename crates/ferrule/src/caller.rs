@@ -1,0 +1,64 @@
+//! Who a call is made for.
+
+use std::{
+    hash::{Hash, Hasher},
+    sync::Arc,
+};
+
+/// Someone who was authenticated, or else the local user. Two callers are the same if their names are, whatever their
+/// tokens allow.
+#[derive(Clone, Debug, Default)]
+pub struct Caller(Option<Arc<Identity>>);
+
+#[derive(Debug)]
+struct Identity {
+    subject: String,
+    groups: Vec<String>,
+    scopes: Vec<String>,
+}
+
+impl Caller {
+    /// An authenticated caller.
+    pub fn named(subject: &str) -> Self {
+        Self::with_claims(subject, Vec::new(), Vec::new())
+    }
+
+    /// An authenticated caller, with the groups and scopes that their token names.
+    pub fn with_claims(subject: &str, groups: Vec<String>, scopes: Vec<String>) -> Self {
+        Caller(Some(Arc::new(Identity { subject: subject.into(), groups, scopes })))
+    }
+
+    /// The authenticated name; `None` for the local user.
+    pub fn subject(&self) -> Option<&str> {
+        Some(&self.0.as_ref()?.subject)
+    }
+
+    /// The groups in the token of this call.
+    pub fn groups(&self) -> &[String] {
+        self.0.as_ref().map_or(&[], |identity| &identity.groups)
+    }
+
+    /// The scopes of the token of this call.
+    pub fn scopes(&self) -> &[String] {
+        self.0.as_ref().map_or(&[], |identity| &identity.scopes)
+    }
+
+    /// A text that differs for every caller, to bind things to.
+    pub fn key(&self) -> String {
+        self.subject().map_or_else(|| "local".to_owned(), |subject| format!("sub:{subject}"))
+    }
+}
+
+impl PartialEq for Caller {
+    fn eq(&self, other: &Self) -> bool {
+        self.subject() == other.subject()
+    }
+}
+
+impl Eq for Caller {}
+
+impl Hash for Caller {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.subject().hash(state);
+    }
+}
