@@ -82,6 +82,11 @@ impl Database {
         self.engine.close().await;
     }
 
+    /// Whether `query` would run `sql` without an error now.
+    pub async fn can_run(&self, sql: &str) -> bool {
+        self.engine.query(sql, rows::Table::new(self.dialect(), &self.settings)).await.is_ok()
+    }
+
     /// What the tools call it.
     pub fn name(&self) -> &str {
         &self.name

@@ -14,18 +14,19 @@ pub struct Caller(Option<Arc<Identity>>);
 struct Identity {
     subject: String,
     groups: Vec<String>,
-    scopes: Vec<String>,
+    /// `None` without an OAuth token.
+    scopes: Option<Vec<String>>,
 }
 
 impl Caller {
     /// An authenticated caller.
     pub fn named(subject: &str) -> Self {
-        Self::with_claims(subject, Vec::new(), Vec::new())
+        Caller(Some(Arc::new(Identity { subject: subject.into(), groups: Vec::new(), scopes: None })))
     }
 
     /// An authenticated caller, with the groups and scopes that their token names.
     pub fn with_claims(subject: &str, groups: Vec<String>, scopes: Vec<String>) -> Self {
-        Caller(Some(Arc::new(Identity { subject: subject.into(), groups, scopes })))
+        Caller(Some(Arc::new(Identity { subject: subject.into(), groups, scopes: Some(scopes) })))
     }
 
     /// The authenticated name; `None` for the local user.
@@ -40,7 +41,12 @@ impl Caller {
 
     /// The scopes of the token of this call.
     pub fn scopes(&self) -> &[String] {
-        self.0.as_ref().map_or(&[], |identity| &identity.scopes)
+        self.0.as_ref().and_then(|identity| identity.scopes.as_deref()).unwrap_or_default()
+    }
+
+    /// Whether they have an OAuth token, and so could ask for one with other scopes.
+    pub fn has_claims(&self) -> bool {
+        self.0.as_ref().is_some_and(|identity| identity.scopes.is_some())
     }
 
     /// A text that differs for every caller, to bind things to.

@@ -1,6 +1,6 @@
 //! A reply on its way out: trimmed, and then marked.
 
-use mcp_ferrule::{Caller, Error, Json, Reply};
+use mcp_ferrule::{Error, Json, Reply};
 
 use crate::{
     Gateway, Results,
@@ -33,10 +33,10 @@ impl Answer {
     }
 
     /// Trims the reply if it is over its budget, and then returns it as it was.
-    pub fn shorten(&mut self, limits: &Results, caller: &Caller) -> Option<Result<Reply, Error>> {
+    pub fn shorten(&mut self, limits: &Results, owner: &dyn Fn() -> String) -> Option<Result<Reply, Error>> {
         let (origin, tool) = (self.origin.as_ref()?, self.budgeted_as.as_deref()?);
         let trim = |reply: &Reply| match reply {
-            Reply::Complete(result) => Trimmer { limits, origin, caller }.trim(result, tool),
+            Reply::Complete(result) => Trimmer { limits, origin, owner }.trim(result, tool),
             _ => None,
         };
         let (short, trimmed) = match &self.reply {

@@ -1,4 +1,4 @@
-//! The way of a request that goes on record. A tool call passes, in order: the audit, access, the rules, the rate limits, the
+//! The way of a request that goes on record. A tool call passes, in order: the audit, access, the rate limits, the rules, the
 //! pins, consent and the router. Its result passes the audit, trimming and marking.
 
 use std::sync::Arc;
@@ -16,7 +16,6 @@ use crate::{
         marking::Origin,
         pins,
         policy::{Verdict, is_read_only},
-        rate,
     },
     router::{List, Route, names},
 };
@@ -31,8 +30,10 @@ fn as_result(error: Error) -> Result<Reply, Error> {
 }
 
 /// An authenticated caller comes over HTTP, which has a status for this. The local user's model reads a result.
-fn slow_down(error: Error, cx: &Context) -> Answer {
-    Answer::ours(if cx.caller().subject().is_some() { Err(error) } else { Ok(refusal(error.message().into())) })
+fn slow_down(error: Error, request: &Request, cx: &Context, entry: &mut Entry) -> Answer {
+    entry.turn_away("rate limit", "the settings");
+    let is_for_model = request.method == Method::CallTool && cx.caller().subject().is_none();
+    Answer::ours(if is_for_model { Ok(refusal(error.message().into())) } else { Err(error) })
 }
 
 impl Gateway {
@@ -50,17 +51,20 @@ impl Gateway {
         }
         let mut entry = self.0.audit.begin(&request, cx);
         entry.admit(self.0.mode, &request.method, cx.caller());
-        let answer = match (malformed, own_tool, &request.method) {
-            (Some(error), ..) => Err(error).inspect_err(|_| entry.refuse("malformed", "Ferrule")),
-            (_, Some(tool), _) => Box::pin(self.call_own_tool(&config, tool, &request, cx, &mut entry)).await,
-            (_, _, Method::CallTool) => self.call_tool(&config, request, cx, &mut entry).await,
+        let answer = match (self.over_rate(&config, None, cx.caller()).await, malformed, own_tool, &request.method) {
+            (Err(error), ..) => Err(error),
+            (Ok(Some(error)), ..) => Ok(slow_down(error, &request, cx, &mut entry)),
+            (_, Some(error), ..) => Err(error).inspect_err(|_| entry.refuse("malformed", "Ferrule")),
+            (.., Some(tool), _) => Box::pin(self.call_own_tool(&config, tool, &request, cx, &mut entry)).await,
+            (.., Method::CallTool) => self.call_tool(&config, request, cx, &mut entry).await,
             _ => Box::pin(self.fetch(&config, request, cx, &mut entry)).await,
         };
         let mut answer = answer.unwrap_or_else(|error| Answer::ours(Err(error)));
         if is_indirect || own_tool.is_some() {
             answer.reply = answer.reply.or_else(as_result);
         }
-        let whole = self.is_guarded().then(|| answer.shorten(&config.rules.results, cx.caller())).flatten();
+        let whole =
+            self.is_guarded().then(|| answer.shorten(&config.rules.results, &|| self.owner(cx.caller()))).flatten();
         entry.saved_tokens += answer.trimmed.saved_tokens;
         entry.record(whole.as_ref().unwrap_or(&answer.reply)).await?;
         self.present(answer).await
@@ -89,31 +93,13 @@ impl Gateway {
     ) -> Result<Answer, Error> {
         entry.server("ferrule");
         entry.allow("read-only", "Ferrule");
-        if let Some(error) = self.check_rate(config, None, cx, entry).await? {
-            return Ok(slow_down(error, cx));
-        }
         if tool == READ_RESULT {
             return self.read_kept(request, cx).await;
         }
         let (hits, origin) = (self.search(config, request).await?, Origin::untrusted("tool descriptions"));
         self.0.leaks.note(cx.caller(), &origin).await?;
-        entry.saved_tokens = self.0.savings.take(cx.caller());
+        entry.saved_tokens = self.0.audit.store().take_saving(&self.owner(cx.caller())).await? as usize;
         Ok(Answer { budgeted_as: Some(SEARCH_TOOLS.into()), ..Answer::of(Ok(hits), origin) })
-    }
-
-    /// The refusal, if the call is over a limit.
-    async fn check_rate(
-        &self,
-        config: &Config,
-        source: Option<&Source>,
-        cx: &Context,
-        entry: &mut Entry<'_>,
-    ) -> Result<Option<Error>, Error> {
-        if !self.is_guarded() {
-            return Ok(None);
-        }
-        let refusal = rate::admit(self.0.audit.store(), config, cx.caller(), source).await?.err();
-        Ok(refusal.inspect(|_| entry.refuse("rate limit", "the settings")))
     }
 
     /// Reads a resource, or fills in a prompt.
@@ -124,7 +110,6 @@ impl Gateway {
         cx: &Context,
         entry: &mut Entry<'_>,
     ) -> Result<Answer, Error> {
-        self.check_rate(config, None, cx, entry).await?.map_or(Ok(()), Err)?;
         let name = request.target()?.into_owned();
         if request.method == Method::GetPrompt {
             let route = config.router.find(List::Prompts, &name).await?.ok_or_else(|| {
@@ -215,8 +200,8 @@ impl Gateway {
             }
             found => found?,
         };
-        if let Some(error) = self.check_rate(config, Some(&route.source), cx, entry).await? {
-            return Ok(slow_down(error, cx));
+        if let Some(error) = self.over_rate(config, Some(&route.source), cx.caller()).await? {
+            return Ok(slow_down(error, &request, cx, entry));
         }
         let consent = self.consent(config, &route, cx);
         let (origin, mut approval) = (Origin::of(&route.source), None);

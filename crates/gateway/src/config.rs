@@ -37,6 +37,7 @@ impl Config {
         loaded: Option<Arc<Meaning>>,
     ) -> Arc<Self> {
         let load = |model| loaded.filter(|it| it.model == model).unwrap_or_else(|| Arc::new(Meaning::new(model)));
+        rules.access.iter().for_each(|rule| rule.warn_of_idle_globs(&sources));
         let descriptions = if mode == Mode::Transparent { Default::default() } else { rules.descriptions.clone() };
         let router =
             Router::new(hub.clone(), sources, (mode == Mode::Guarded).then_some(rules.search.above), descriptions);
@@ -48,12 +49,16 @@ impl Config {
         Arc::new(Config { router, policy, rules, meaning, catalogue, views: RwLock::default() })
     }
 
+    pub fn source(&self, identity: &str) -> Option<Arc<Source>> {
+        self.router.sources.iter().find(|source| source.backend.identity == identity).cloned()
+    }
+
     /// The part that `caller` has.
     pub fn view(self: Arc<Self>, caller: &Caller) -> Result<Arc<Self>, Error> {
         let Some(subject) = caller.subject().filter(|_| !self.rules.access.is_empty()) else { return Ok(self) };
         let named: Vec<_> = self.rules.access.iter().map(|rule| rule.names(caller)).collect();
         if !named.contains(&true) {
-            let scope = self.rules.access.iter().find_map(|rule| rule.scopes.first());
+            let scope = self.rules.access.iter().find_map(|rule| rule.scopes.first()).filter(|_| caller.has_claims());
             let error = scope
                 .map_or_else(|| Error::invalid_request("").with_http_status(403), |it| Error::insufficient_scope(it));
             return Err(error.with_message(format!(
@@ -78,7 +83,7 @@ impl Config {
     pub async fn scope_for(&self, tool: &str, caller: &Caller) -> Option<&str> {
         let lacked: Vec<_> =
             self.rules.access.iter().filter(|rule| !rule.scopes.is_empty() && !rule.names(caller)).collect();
-        if lacked.is_empty() || caller.subject().is_none() || self.policy.denies(tool) {
+        if lacked.is_empty() || !caller.has_claims() || self.policy.denies(tool) {
             return None;
         }
         let route = self.router.find(List::Tools, tool).await.ok()??;

@@ -20,7 +20,6 @@ use serde_json::json;
 use crate::{
     Audit, Backend, Rules, Source,
     config::Config,
-    context::search::Savings,
     guard::{leaks::Leaks, marking, pins, policy::Verdict},
     router::{Hub, List, Route, unknown_cursor},
 };
@@ -50,7 +49,6 @@ pub(crate) struct Inner {
     pub settling: tokio::sync::Mutex<()>,
     hub: Arc<Hub>,
     config: RwLock<Arc<Config>>,
-    pub savings: Savings,
     awaits_acceptance: AtomicBool,
     /// The `_meta` that names us.
     identity: Json,
@@ -59,11 +57,11 @@ pub(crate) struct Inner {
 impl Gateway {
     /// A gateway with no sources yet.
     pub fn new(mode: Mode, audit: Audit) -> Self {
-        let (hub, settling, savings, awaits_acceptance): (Arc<Hub>, _, _, _) = Default::default();
+        let (hub, settling, awaits_acceptance): (Arc<Hub>, _, _) = Default::default();
         let leaks = Leaks::new(audit.store());
         let config = RwLock::new(Config::new(&hub, mode, Vec::new(), &Rules::default(), None));
         let identity = json!({meta::SERVER_INFO: Implementation::new("ferrule", env!("CARGO_PKG_VERSION"))}).into();
-        Gateway(Arc::new(Inner { mode, audit, leaks, settling, hub, config, savings, awaits_acceptance, identity }))
+        Gateway(Arc::new(Inner { mode, audit, leaks, settling, hub, config, awaits_acceptance, identity }))
     }
 
     /// A backend for built-in tools, which never change and so are not pinned.
@@ -111,6 +109,10 @@ impl Gateway {
 
     pub(crate) fn config(&self) -> Arc<Config> {
         self.0.config.read().clone()
+    }
+
+    pub(crate) fn owner(&self, caller: &Caller) -> String {
+        crate::audit::owner(self.0.audit.store(), caller)
     }
 
     /// The settings as `caller` has them.
@@ -183,7 +185,10 @@ impl Gateway {
             Method::ListResources => config.router.list_resources(request, &cx).await?,
             Method::GetTask | Method::UpdateTask | Method::CancelTask => self.task(request, &cx).await?,
             Method::Discover => self.discover(&config).await,
-            Method::Complete => return config.router.complete(request, cx).await,
+            Method::Complete => {
+                self.over_rate(&config, None, cx.caller()).await?.map_or(Ok(()), Err)?;
+                return config.router.complete(request, cx).await;
+            }
             Method::Listen => {
                 let listening = config.router.listen(&request, cx).await?;
                 // The subscription must not keep today's servers alive after a change of settings.
@@ -198,11 +203,16 @@ impl Gateway {
 
 impl Service for Gateway {
     async fn call(&self, request: Request, cx: Context) -> Result<Reply, Error> {
+        let is_personal = request.method.is_cacheable() && cx.caller().subject().is_some();
         let mut reply = if request.method.may_ask() {
             self.audited(request, &cx).await?
         } else {
             Box::pin(self.answer(request, cx)).await?
         };
+        if let (Reply::Complete(result), true) = (&mut reply, is_personal) {
+            // What a server calls public may be for some of our callers only.
+            result.set("cacheScope", "private");
+        }
         reply.members_mut().set_default("_meta", self.0.identity.clone());
         Ok(reply)
     }

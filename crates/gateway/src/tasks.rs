@@ -3,7 +3,10 @@
 //! A task may live in one replica's child process. That replica is its keeper: it copies the state to the store, and
 //! passes on what other replicas have left there for the server.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use mcp_ferrule::{
     CallInfo, Context, Error, Json, Method, Object, Reply, Request, Service, TaskRecord, TaskStore, code,
@@ -14,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::{
-    Gateway, Source, answer::Answer, audit::outcome_of_task, config::Config, guard::marking::Origin, router::Route,
+    Gateway, Source, answer::Answer, audit::outcome_of_task, gateway::Inner, guard::marking::Origin, router::Route,
 };
 
 /// How long a task is kept, unless its server promises longer.
@@ -32,6 +35,11 @@ struct Body {
     tool: String,
     arguments: Option<Json>,
     own_id: String,
+    /// The process that the task lives in. Another may use the same id for someone else's task.
+    #[serde(default)]
+    run: String,
+    #[serde(default)]
+    started_ms: Option<i64>,
     /// As the server last reported it. Without replicas, only a final state is written again.
     state: Object,
     /// With replicas: the keeper's process, and until when it counts as alive.
@@ -58,11 +66,13 @@ impl Gateway {
         // Whatever the handle says, the outcome is still to be fetched.
         let state = handle.clone().with("status", Json::of(&TaskStatus::Working));
         let body = Body {
-            owner: cx.caller().key(),
+            owner: self.owner(cx.caller()),
             identity: route.source.backend.identity.clone(),
             tool: route.name.clone(),
             arguments,
             own_id,
+            run: route.source.backend.run_for(cx.caller()).await?,
+            started_ms: Some(now_ms()),
             state,
             keeper: self.lease(),
             inbox: Vec::new(),
@@ -77,24 +87,12 @@ impl Gateway {
         // The result belongs in the record, and in the store, even if the client never asks for it.
         let (gateway, mut info) = (Arc::downgrade(&self.0), CallInfo::clone(cx.info()));
         (info.notifier, info.progress_token, info.log_level) = (None, None, None);
+        let (cx, has_lease) = (Context::new(info), body.keeper.is_some());
         tokio::spawn(async move {
-            loop {
-                tokio::time::sleep(LOOK_AFTER).await;
-                let Some(gateway) = gateway.upgrade().map(Gateway) else { return };
-                let cx = Context::new(info.clone());
-                let state = match gateway.task(Request::new(Method::GetTask).with("taskId", id.as_str()), &cx).await {
-                    Ok(state) if outcome_of_task(&state).is_some() => return,
-                    Err(error) if error.code() == code::INVALID_PARAMS => return,
-                    state => state.ok(),
-                };
-                if let keeper @ Some(_) = gateway.lease() {
-                    let renew = |body: &mut Body| {
-                        body.keeper = keeper.clone();
-                        state.iter().filter(|_| body.inbox.is_empty()).for_each(|state| body.state = state.clone());
-                    };
-                    // It is tried again at the next look.
-                    let _ = gateway.amend(&id, &cx, renew).await;
-                }
+            // The lease has its own timer, as a busy server may be slow to say how the task is doing.
+            tokio::select! {
+                () = follow(&gateway, &id, &cx) => {}
+                () = hold_lease(&gateway, &id, &cx), if has_lease => {}
             }
         });
         Ok(())
@@ -109,33 +107,11 @@ impl Gateway {
         if !cx.capabilities().has_tasks() {
             return Err(Error::missing_capability(json!({"extensions": {mcp_ferrule::model::TASKS_EXTENSION: {}}})));
         }
-        let (id, is_get) = (request.target()?.into_owned(), request.method == Method::GetTask);
-        let (_, mut body) = self.load(&id, cx).await?;
-        let its_own =
-            |config: Arc<Config>| config.router.sources.iter().find(|it| it.backend.identity == body.identity).cloned();
-        let source = its_own(self.config());
-        if source.is_some() && self.view(cx.caller()).ok().and_then(its_own).is_none() {
+        let (is_get, (_, body)) = (request.method == Method::GetTask, self.load(&request.target()?, cx).await?);
+        if self.config().source(&body.identity).is_some() && self.view(cx.caller())?.source(&body.identity).is_none() {
             return Err(unknown());
         }
-        let is_kept_elsewhere =
-            body.keeper.as_ref().is_some_and(|(by, until)| by != self.0.audit.process() && *until > now_ms());
-        match outcome_of_task(&body.state) {
-            None if is_kept_elsewhere && !is_get => self.leave_for_keeper(&id, request, cx).await?,
-            None if !is_kept_elsewhere => {
-                body.state = match self.ask_server(&id, &body, source.as_deref(), request, cx).await {
-                    reply if !is_get => return reply,
-                    Ok(state) => state.with("taskId", id.as_str()),
-                    Err(error) if matches!(error.code(), code::INVALID_PARAMS | code::METHOD_NOT_FOUND) => {
-                        interrupted(body.state)
-                    }
-                    Err(error) => return Err(error),
-                };
-                if let Some(outcome) = outcome_of_task(&body.state) {
-                    body = Box::pin(self.settle(&id, body, outcome, source.as_deref(), cx)).await?;
-                }
-            }
-            _ => {}
-        }
+        let (mut body, source) = self.advance(request, cx).await?;
         if !is_get {
             return Ok(Object::new());
         }
@@ -152,10 +128,37 @@ impl Gateway {
         Ok(body.state)
     }
 
+    /// Takes `request` to the task's server, and gives the task as it then stands.
+    async fn advance(&self, request: Request, cx: &Context) -> Result<(Body, Option<Arc<Source>>), Error> {
+        let (id, is_get) = (request.target()?.into_owned(), request.method == Method::GetTask);
+        let (_, mut body) = self.load(&id, cx).await?;
+        let source = self.config().source(&body.identity);
+        let is_kept_elsewhere =
+            body.keeper.as_ref().is_some_and(|(by, until)| by != self.0.audit.process() && *until > now_ms());
+        match outcome_of_task(&body.state) {
+            None if is_kept_elsewhere && !is_get => self.leave_for_keeper(&id, request, cx).await?,
+            None if !is_kept_elsewhere => {
+                body.state = match self.ask_server(&id, &body, source.as_deref(), request, cx).await {
+                    reply if !is_get => return reply.map(|_| (body, source)),
+                    Ok(state) => state.with("taskId", id.as_str()),
+                    Err(error) if matches!(error.code(), code::INVALID_PARAMS | code::METHOD_NOT_FOUND) => {
+                        interrupted(body.state)
+                    }
+                    Err(error) => return Err(error),
+                };
+                if let Some(outcome) = outcome_of_task(&body.state) {
+                    body = Box::pin(self.settle(&id, body, outcome, source.as_deref(), cx)).await?;
+                }
+            }
+            _ => {}
+        }
+        Ok((body, source))
+    }
+
     fn shortened(&self, outcome: Result<Reply, Error>, tool: &str, origin: Origin, cx: &Context) -> Answer {
         let mut answer =
             Answer { budgeted_as: self.is_guarded().then(|| tool.to_owned()), ..Answer::of(outcome, origin) };
-        answer.shorten(&self.config().rules.results, cx.caller());
+        answer.shorten(&self.config().rules.results, &|| self.owner(cx.caller()));
         answer
     }
 
@@ -169,7 +172,15 @@ impl Gateway {
         cx: &Context,
     ) -> Result<Object, Error> {
         let source = source.ok_or_else(|| Error::invalid_params("Its server is no longer configured"))?;
-        let send = |request: Request| source.backend.call(request.with("taskId", body.own_id.as_str()), cx.clone());
+        let is_same_run = async || match source.backend.run_for(cx.caller()).await? == body.run {
+            true => Ok(()),
+            false => Err(Error::invalid_params("The task's server has stopped since")),
+        };
+        let send = async |request: Request| {
+            is_same_run().await?;
+            let reply = source.backend.call(request.with("taskId", body.own_id.as_str()), cx.clone()).await?;
+            is_same_run().await.map(|()| reply)
+        };
         let mut waiting = Vec::new();
         if !body.inbox.is_empty() {
             self.amend(id, cx, |body| waiting = std::mem::take(&mut body.inbox)).await?;
@@ -221,7 +232,7 @@ impl Gateway {
         let record = self.0.audit.store().get(id).await?.filter(|record| record.expires_at_ms > now_ms() as u64);
         let found = record.and_then(|record| Some((record.body.decode::<Body>().ok()?, record)));
         // Someone else's task looks exactly like one that does not exist.
-        let (body, record) = found.filter(|(body, _)| body.owner == cx.caller().key()).ok_or_else(unknown)?;
+        let (body, record) = found.filter(|(body, _)| body.owner == self.owner(cx.caller())).ok_or_else(unknown)?;
         Ok((record, body))
     }
 
@@ -243,11 +254,38 @@ impl Gateway {
         let call = body.arguments.iter().fold(call, |call, it| call.with("arguments", it.clone()));
         let mut entry = self.0.audit.begin(&call, cx);
         entry.server(source.map_or("", Source::name));
+        body.started_ms.into_iter().for_each(|started| entry.has_run_since(started));
         entry.allow("task result", &format!("task {id}"));
         entry.saved_tokens =
             self.shortened(outcome.clone(), &body.tool, Origin::untrusted(""), cx).trimmed.saved_tokens;
         entry.record(&outcome).await?;
         self.amend(id, cx, |stored| stored.state = body.state.clone()).await
+    }
+}
+
+/// Looks at a task until it has finished, and with replicas copies its state to the store.
+async fn follow(gateway: &Weak<Inner>, id: &str, cx: &Context) {
+    loop {
+        tokio::time::sleep(LOOK_AFTER).await;
+        let Some(gateway) = gateway.upgrade().map(Gateway) else { return };
+        let state = match gateway.advance(Request::new(Method::GetTask).with("taskId", id), cx).await {
+            Ok((body, _)) if outcome_of_task(&body.state).is_none() => body.state,
+            Err(error) if error.code() != code::INVALID_PARAMS => continue,
+            _ => return,
+        };
+        if gateway.lease().is_some() {
+            let copy = |body: &mut Body| body.state = if body.inbox.is_empty() { &state } else { &body.state }.clone();
+            // It is tried again at the next look.
+            let _ = gateway.amend(id, cx, copy).await;
+        }
+    }
+}
+
+async fn hold_lease(gateway: &Weak<Inner>, id: &str, cx: &Context) {
+    loop {
+        tokio::time::sleep(Duration::from_millis(LEASE_MS as u64 / 5)).await;
+        let Some(gateway) = gateway.upgrade().map(Gateway) else { return };
+        let _ = gateway.amend(id, cx, |body| body.keeper = gateway.lease()).await;
     }
 }
 

@@ -1,4 +1,4 @@
-//! What is known of a caller from one call to the next: their allowance of calls, and what they have read.
+//! What is known of a caller from one call to the next: their allowance of calls, what they have read, and what they were spared.
 
 use std::time::{Duration, SystemTime};
 
@@ -41,6 +41,18 @@ impl Store {
         let sql = "INSERT INTO exposures VALUES (?1, ?2, ?3, ?4) ON CONFLICT (caller, source, destination)
                    DO UPDATE SET expires = ?4 WHERE exposures.expires < ?4 - 1000";
         self.run(sql, [text(caller), text(source), text(destination), expires.into()]).await.map(drop)
+    }
+
+    /// Notes the tokens that a list has spared `caller`, in the background. Lists are not on record, so a later call has them.
+    pub fn note_saving(&self, caller: &str, tokens: i64) {
+        let sql = "INSERT INTO savings VALUES (?1, ?2) ON CONFLICT (caller) DO UPDATE SET tokens = ?2";
+        drop(self.run(sql, [text(caller), tokens.into()]));
+    }
+
+    /// The tokens that were last noted, once.
+    pub async fn take_saving(&self, caller: &str) -> Result<i64, Error> {
+        let taken = self.run("DELETE FROM savings WHERE caller = ?1 RETURNING tokens", [text(caller)]).await?;
+        Ok(taken.all(Row::number).pop().unwrap_or(0))
     }
 
     /// Deletes the allowances that are whole, and the exposures that have lapsed.

@@ -36,6 +36,15 @@ async fn postgresql_also_through_a_pooler_and_a_restart() {
     let store = postgres(&server.url());
     all(&store, &postgres(&pooled)).await;
 
+    // This name is too long for PostgreSQL's index.
+    let tool = (0..200).map(|_| mcp_ferrule::random_id()).collect();
+    let odd =
+        Pin { identity: "i".into(), tool, server: "s".into(), created_ms: 0, definition: "{}".into(), change: None };
+    let (_, odd, other) = tokio::join!(store.check(), store.sight(&odd, "4"), store.record(call(1).0, call(1).1));
+    assert!(odd.is_err() && other.is_ok());
+    server.sql("CREATE DATABASE old ENCODING 'SQL_ASCII' TEMPLATE template0");
+    assert_has!(postgres(&server.url().replace("/shop", "/old")).check().await.unwrap_err(), "not UTF8");
+
     server.stop();
     server.resume();
     store.check().await.unwrap();

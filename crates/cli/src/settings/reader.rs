@@ -18,6 +18,10 @@ fn stamp(path: &Path) -> (PathBuf, Option<(SystemTime, u64)>) {
 }
 
 impl Stamps {
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.0.iter().map(|(path, _)| path.as_path())
+    }
+
     /// The same files as they are now.
     pub fn renewed(&self) -> Self {
         Stamps(self.0.iter().map(|(path, _)| stamp(path)).collect())

@@ -1,7 +1,9 @@
 //! Puts the settings about callers in force, and refuses those that would let in more than they seem to.
 
+use std::path::{Path, PathBuf};
+
 use mcp_ferrule::Auth;
-use mcp_ferrule_db::Database;
+use mcp_ferrule_db::{Database, Dialect};
 use mcp_ferrule_gateway::Mode;
 
 use super::Sources;
@@ -39,6 +41,8 @@ impl Sources {
             (&old.issuer, &old.public_url, self.auth.is_some()) != (&new.auth.issuer, &new.auth.public_url, has_auth);
         if needs_restart && self.settings != Settings::default() {
             Err("A change of `issuer` or `public_url`, or a first token, needs a restart".into())
+        } else if new.rules.access.is_empty() && !self.settings.rules.access.is_empty() {
+            Err("Without any [[access]] rule every caller may use everything; restart if you mean that".into())
         } else if !new.rules.access.is_empty() && !has_auth {
             Err("[[access]] rules need callers with names; add --issuer, or tokens under [auth.tokens]".into())
         } else if !new.rules.access.is_empty() && self.mode != Mode::Guarded {
@@ -50,16 +54,48 @@ impl Sources {
         }
     }
 
-    /// Through `query`, any caller could read every other's records.
-    pub(super) fn keep_store_from_callers(&self, new: &Settings, databases: &[Database]) -> Result<(), String> {
+    /// Refuses sources through which callers could read each other's records, or the tokens in the settings.
+    pub(super) async fn keep_state_from_callers(&self, new: &Settings, databases: &[Database]) -> Result<(), String> {
+        if !self.flags.has_many_clients || !(new.auth.is_on() || self.auth.is_some()) {
+            return Ok(());
+        }
+        let home = home::folder().map_err(|failure| failure.message)?;
         let store = home::store_server().map_err(|failure| failure.message)?.map(|server| server.to_string());
-        match databases.iter().find(|database| Some(database.location()) == store) {
-            Some(database) if self.flags.has_many_clients && new.auth.is_on() => Err(format!(
-                "The database {} is also the store, so callers could query each other's records; give the store a \
-                 database or an account of its own",
-                database.name()
+        // It must be there to be looked for.
+        self.store.check().await.map_err(|why| why.to_string())?;
+        for database in databases {
+            let is_store = match database.dialect() {
+                Dialect::Sqlite => {
+                    path_within(&home, database.location().as_ref()).is_some_and(|it| it == *"ferrule.db")
+                }
+                Dialect::Postgres if store.is_some() => {
+                    Some(database.location()) == store || database.can_run("SELECT 1 FROM ferrule.audit LIMIT 0").await
+                }
+                _ => false,
+            };
+            if is_store {
+                return Err(format!(
+                    "The database {} is also the store, so callers could query each other's records; give the store a \
+                     database or an account of its own",
+                    database.name()
+                ));
+            }
+        }
+        let is_hidden =
+            |path: PathBuf| !new.built_in.dotfiles && path.iter().any(|part| part.to_string_lossy().starts_with('.'));
+        let is_served = |path: &&Path| {
+            new.built_in.files.iter().any(|it| path_within(it, path).is_some_and(|rest| !is_hidden(rest)))
+        };
+        match self.stamps.paths().chain([&*home]).find(is_served) {
+            Some(path) => Err(format!(
+                "Callers could read {} through `files`; move it, or serve a folder beside it",
+                path.display()
             )),
-            _ => Ok(()),
+            None => Ok(()),
         }
     }
+}
+
+fn path_within(folder: &Path, path: &Path) -> Option<PathBuf> {
+    Some(path.canonicalize().ok()?.strip_prefix(folder.canonicalize().ok()?).ok()?.to_owned())
 }

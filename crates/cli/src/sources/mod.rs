@@ -119,7 +119,7 @@ impl Sources {
     async fn apply(&mut self, settings: Settings) -> Result<(), String> {
         let reopened =
             (settings.built_in != self.settings.built_in).then(|| built_in::open(&settings.built_in)).transpose()?;
-        self.keep_store_from_callers(&settings, &reopened.as_ref().unwrap_or(&self.built_in).databases)?;
+        self.keep_state_from_callers(&settings, &reopened.as_ref().unwrap_or(&self.built_in).databases).await?;
         self.auth.iter().try_for_each(|auth| callers::set_terms(auth, &settings))?;
         reopened.into_iter().for_each(|opened| self.built_in = opened);
         settings.notices.iter().filter(|it| !self.settings.notices.contains(it)).for_each(|it| tracing::warn!("{it}"));

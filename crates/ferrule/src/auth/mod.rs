@@ -89,7 +89,7 @@ impl Auth {
         self.0.terms.write().required_scopes = scopes.into_iter().map(Into::into).collect();
     }
 
-    /// Has clients ask for `scopes` too, without requiring them.
+    /// Has clients ask for `scopes` when they first sign in, if none are required.
     pub fn offer_scopes(&self, scopes: impl IntoIterator<Item: Into<String>>) {
         self.0.terms.write().optional_scopes = scopes.into_iter().map(Into::into).collect();
     }
@@ -130,8 +130,8 @@ impl Auth {
 
     pub(crate) fn offered_scopes(&self) -> Vec<String> {
         let terms = self.0.terms.read();
-        let all: indexmap::IndexSet<_> = terms.required_scopes.iter().chain(&terms.optional_scopes).cloned().collect();
-        all.into_iter().collect()
+        let scopes = if terms.required_scopes.is_empty() { &terms.optional_scopes } else { &terms.required_scopes };
+        scopes.iter().cloned().collect::<indexmap::IndexSet<_>>().into_iter().collect()
     }
 
     pub(crate) fn metadata_url(&self) -> Option<Url> {

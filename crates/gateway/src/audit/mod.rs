@@ -17,6 +17,9 @@ use parking_lot::RwLock;
 use self::secrets::Secrets;
 use crate::Mode;
 
+/// How much is recorded of the arguments of a call that has no access or is over a rate limit.
+const TURNED_AWAY_BYTES: usize = 4096;
+
 /// The name of the person who runs this process.
 pub fn local_user() -> &'static str {
     static NAME: LazyLock<String> = LazyLock::new(|| {
@@ -30,6 +33,11 @@ pub fn local_user() -> &'static str {
 
 pub(crate) fn name_of(caller: &Caller) -> &str {
     caller.subject().unwrap_or(local_user())
+}
+
+/// What binds things in `store` to `caller`. Where the store is shared, there are several local users.
+pub(crate) fn owner(store: &Store, caller: &Caller) -> String {
+    if store.is_shared() && caller.subject().is_none() { format!("local:{}", local_user()) } else { caller.key() }
 }
 
 /// The way to the audit record. Clones share it.
@@ -92,7 +100,7 @@ impl Audit {
         error: Error,
     ) -> Result<Reply, Error> {
         let mut entry = self.begin(request, cx);
-        entry.refuse(decision, "Ferrule");
+        entry.turn_away(decision, "Ferrule");
         entry.finish(Err(error)).await
     }
 
@@ -184,6 +192,26 @@ impl Entry<'_> {
 
     pub fn server(&mut self, name: &str) {
         self.edit(|call| call.server = name.to_owned());
+    }
+
+    pub fn has_run_since(&mut self, time_ms: i64) {
+        self.since =
+            self.since.checked_sub(Duration::from_millis((now_ms() - time_ms).max(0) as u64)).unwrap_or(self.since);
+    }
+
+    /// [`Entry::refuse`], for a call that no rate limit holds back: it must not be able to fill the store.
+    pub fn turn_away(&mut self, decision: &str, by: &str) {
+        self.refuse(decision, by);
+        self.edit(|call| {
+            call.tool = excerpt(&call.tool).into_owned();
+            for text in [&mut call.arguments, &mut call.client]
+                .into_iter()
+                .flatten()
+                .filter(|text| text.len() > TURNED_AWAY_BYTES)
+            {
+                *text = Json::string(&format!("{}…", &text[..text.floor_char_boundary(TURNED_AWAY_BYTES)])).to_string();
+            }
+        });
     }
 
     /// Records why the call runs, and who or what says so.

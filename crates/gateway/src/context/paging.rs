@@ -163,7 +163,7 @@ impl Gateway {
             .0
             .audit
             .store()
-            .read_kept(uri.strip_prefix(SCHEME).unwrap_or_default(), &cx.caller().key(), range)
+            .read_kept(uri.strip_prefix(SCHEME).unwrap_or_default(), &self.owner(cx.caller()), range)
             .await?;
         let (origin, size, bytes) = found.ok_or_else(|| {
             Error::resource_not_found(uri).with_message(format!(

@@ -1,9 +1,8 @@
 //! The tool list as an agent sees it, and the tools `search_tools` and `call_tool`.
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
 use mcp_ferrule::{Caller, Error, Json, Reply, Request, model::ToolOutput};
-use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::json;
 use wildmatch::WildMatch;
@@ -22,26 +21,6 @@ use crate::{
 const DEFAULT_HITS: usize = 5;
 const MAX_HITS: usize = 50;
 const MAX_QUERY_BYTES: usize = 8 << 10;
-
-/// The tokens that each caller's latest list was spared. A list is not on record, so their next search has them.
-#[derive(Default)]
-pub(crate) struct Savings(Mutex<HashMap<Caller, usize>>);
-
-impl Savings {
-    const MAX_CALLERS: usize = 10_000;
-
-    fn note(&self, caller: &Caller, tokens: usize) {
-        let mut all = self.0.lock();
-        if all.len() >= Self::MAX_CALLERS {
-            all.clear();
-        }
-        all.insert(caller.clone(), tokens);
-    }
-
-    pub fn take(&self, caller: &Caller) -> usize {
-        self.0.lock().remove(caller).unwrap_or(0)
-    }
-}
 
 fn definitions(catalogue: &Catalogue) -> [Json; 2] {
     let search = json!({
@@ -145,7 +124,8 @@ impl Gateway {
         }
         let tools = Json::array(&tools);
         if is_searched {
-            self.0.savings.note(caller, catalogue.tokens().saturating_sub(tokens::estimate(tools.text())));
+            let saved = catalogue.tokens().saturating_sub(tokens::estimate(tools.text()));
+            self.0.audit.store().note_saving(&self.owner(caller), saved as i64);
         }
         Ok(tools)
     }

@@ -102,7 +102,7 @@ pub(crate) struct Trimmed {
 pub(crate) struct Trimmer<'a> {
     pub limits: &'a Results,
     pub origin: &'a Origin,
-    pub caller: &'a Caller,
+    pub owner: &'a dyn Fn() -> String,
 }
 
 impl Trimmer<'_> {
@@ -138,7 +138,7 @@ impl Trimmer<'_> {
 
     /// Sets `text` aside, adds a notice and a link, and returns the same for structured content.
     fn keep(&self, text: String, what: &str, preview: &str, trimmed: &mut Trimmed) -> Value {
-        let (owner, origin) = (self.caller.key(), Json::of(self.origin).to_string());
+        let (owner, origin) = ((self.owner)(), Json::of(self.origin).to_string());
         // The same result has the same id, so that polling a task does not fill the quota.
         let id = short_digest([&*owner, &origin, &text], 16);
         let (uri, size, whole_tokens) = (format!("{SCHEME}{id}"), text.len(), tokens::estimate(&text));
@@ -176,8 +176,13 @@ impl Gateway {
     /// Keeps `text` for the local user, and gives the URI that `read_result` finds it under.
     pub async fn keep_text(self, text: String) -> Option<String> {
         let (config, origin, mut trimmed) = (self.config(), Origin::untrusted("an earlier result"), Trimmed::default());
-        let trimmer = Trimmer { limits: &config.rules.results, origin: &origin, caller: &Caller::default() };
-        let stand_in = trimmer.keep(text, "result", "", &mut trimmed);
+        let owner = || self.owner(&Caller::default());
+        let stand_in = Trimmer { limits: &config.rules.results, origin: &origin, owner: &owner }.keep(
+            text,
+            "result",
+            "",
+            &mut trimmed,
+        );
         self.store_kept(&trimmed.kept).await.ok()?;
         stand_in["uri"].as_str().map(String::from)
     }

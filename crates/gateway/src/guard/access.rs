@@ -39,6 +39,20 @@ impl Access {
             || self.scopes.iter().any(|scope| caller.scopes().contains(scope))
     }
 
+    /// A misspelt name gives nothing, and nobody would know why.
+    pub(crate) fn warn_of_idle_globs(&self, sources: &[Source]) {
+        let servers: Vec<_> = sources.iter().filter(|source| source.databases.is_none()).map(Source::name).collect();
+        let databases: Vec<_> =
+            sources.iter().flat_map(|it| &it.databases).flat_map(|it| &it.names).map(String::as_str).collect();
+        for (key, globs, names) in [("servers", &self.servers, servers), ("databases", &self.databases, databases)] {
+            for glob in
+                globs.iter().filter(|glob| *glob != "*" && !names.iter().any(|name| WildMatch::new(glob).matches(name)))
+            {
+                tracing::warn!("In an access rule, {glob:?} fits none of the {key}, which are {names:?}");
+            }
+        }
+    }
+
     fn reaches_server(&self, name: &str) -> bool {
         fits(&self.servers, name) || (self.tools.is_some() && self.servers.is_empty() && self.databases.is_empty())
     }

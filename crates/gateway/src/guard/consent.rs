@@ -19,7 +19,7 @@ use super::{
     policy::{Policy, Verdict, reaches_outside},
 };
 use crate::{
-    audit::{Audit, Entry, name_of},
+    audit::{Audit, Entry, name_of, owner},
     router::Route,
 };
 
@@ -104,7 +104,11 @@ impl Consent<'_> {
 
     /// Whom approvals and standing rules are for. Those that callers gave themselves do not count for an operator's.
     fn holder(&self) -> String {
-        format!("{}{}", if self.policy.needs_operator() { "operator:" } else { "" }, self.cx.caller().key())
+        format!(
+            "{}{}",
+            if self.policy.needs_operator() { "operator:" } else { "" },
+            owner(self.store(), self.cx.caller())
+        )
     }
 
     /// Decides on a call, and leaves in `request` only what is meant for the tool.
@@ -138,6 +142,14 @@ impl Consent<'_> {
             Some(Round::Tool { state, ticket }) => {
                 state.into_iter().for_each(|state| request.params.set("requestState", state.as_str()));
                 let Some(ticket) = ticket else {
+                    // The state can be replayed, so what let the first round run must still hold.
+                    if !matches!(self.missing_rules(verdict, &caller, entry).await?, (false, rules) if rules.is_empty())
+                    {
+                        entry.refuse("needs consent now", "Ferrule");
+                        return Err(Error::invalid_params(
+                            "This call now needs consent; call again without `requestState`",
+                        ));
+                    }
                     entry.allow("continued", "the first round");
                     return Ok(Ruling::Run(None));
                 };

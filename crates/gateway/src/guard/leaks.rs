@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::marking::Origin;
-use crate::Source;
+use crate::{Source, audit::owner};
 
 /// After this long without a call, a caller is taken to have started a new conversation.
 const IDLE_TIME: Duration = Duration::from_secs(3600);
@@ -42,7 +42,7 @@ impl Leaks {
     /// The private sources whose data a call to `destination` could carry out, without anyone having agreed.
     pub async fn at_risk(&self, caller: &Caller, destination: &Source) -> Result<Vec<String>, Error> {
         let facts = match self {
-            Leaks::Shared(store) => Box::pin(store.exposures(&caller.key())).await?,
+            Leaks::Shared(store) => Box::pin(store.exposures(&owner(store, caller))).await?,
             Leaks::Own(all) => all
                 .lock()
                 .get(caller)
@@ -56,7 +56,7 @@ impl Leaks {
 
     async fn renew(&self, caller: &Caller, added: Option<(&str, &str)>) -> Result<(), Error> {
         let mut all = match self {
-            Leaks::Shared(store) => return Box::pin(store.expose(&caller.key(), added, IDLE_TIME)).await,
+            Leaks::Shared(store) => return Box::pin(store.expose(&owner(store, caller), added, IDLE_TIME)).await,
             Leaks::Own(all) => all.lock(),
         };
         if added.is_some() && !all.contains_key(caller) {

@@ -1,27 +1,32 @@
 //! Rate limits, for each caller. The store counts, so that they hold across replicas.
 
 use mcp_ferrule::{Caller, Error};
-use mcp_ferrule_store::Store;
 
 use super::access::Grant;
-use crate::{Source, config::Config};
+use crate::{Gateway, Source, config::Config};
 
-/// Counts a call, which may be to `source`. The inner error says how long to wait.
-pub(crate) async fn admit(
-    store: &Store,
-    config: &Config,
-    caller: &Caller,
-    source: Option<&Source>,
-) -> Result<Result<(), Error>, Error> {
-    let general = config.policy.grant.as_ref().and_then(Grant::calls_per_minute).or(config.rules.calls_per_minute);
-    let of_source = source.and_then(|source| Some((source.backend.identity.as_str(), source.traits.calls_per_minute?)));
-    for (scope, limit) in general.map(|limit| ("", limit)).into_iter().chain(of_source) {
-        if let Some(wait) = Box::pin(store.count_call(&format!("{limit} {scope} {}", caller.key()), limit)).await? {
+impl Gateway {
+    /// Counts a call against the limit of `source`, or else the general one. If it is over, this gives its refusal.
+    pub(crate) async fn over_rate(
+        &self,
+        config: &Config,
+        source: Option<&Source>,
+        caller: &Caller,
+    ) -> Result<Option<Error>, Error> {
+        let (scope, limit) = match source {
+            Some(source) => (source.backend.identity.as_str(), source.traits.calls_per_minute),
+            None => {
+                ("", config.policy.grant.as_ref().and_then(Grant::calls_per_minute).or(config.rules.calls_per_minute))
+            }
+        };
+        let Some(limit) = limit.filter(|_| self.is_guarded()) else { return Ok(None) };
+        let key = format!("{limit} {scope} {}", self.owner(caller));
+        Ok(Box::pin(self.0.audit.store().count_call(&key, limit)).await?.map(|wait| {
             let seconds = wait.as_secs() + 1;
-            let why =
-                format!("Not run: the rate limit of {limit} calls a minute is reached. Try again in {seconds} s.");
-            return Ok(Err(Error::rate_limited(why, wait)));
-        }
+            Error::rate_limited(
+                format!("Not run: the rate limit of {limit} calls a minute is reached. Try again in {seconds} s."),
+                wait,
+            )
+        }))
     }
-    Ok(Ok(()))
 }

@@ -7,10 +7,12 @@ use std::{
 
 use futures_util::future::join_all;
 use mcp_ferrule::{
-    AnyService, CallInfo, Change, ConnectOptions, Connection, Context, Error, ErrorKind, Listener, Reply, Request,
-    Service, Target,
+    AnyService, CallInfo, Caller, Change, ConnectOptions, Connection, Context, Error, ErrorKind, Listener, Reply,
+    Request, Service, Target,
     model::{Capabilities, Subscription},
+    random_id,
 };
+use parking_lot::Mutex;
 use tokio::{
     sync::watch,
     task::AbortHandle,
@@ -34,6 +36,8 @@ pub struct Backend {
     pub(super) hub: Arc<Hub>,
     pub(super) created: Instant,
     pub(super) instances: Option<Instances>,
+    /// Random for each start of a child process; empty for any other server.
+    run: Mutex<String>,
     kind: Kind,
 }
 
@@ -65,6 +69,7 @@ impl Backend {
             hub: hub.clone(),
             created: Instant::now(),
             instances: None,
+            run: Mutex::default(),
             kind,
         }
     }
@@ -130,6 +135,13 @@ impl Backend {
             Kind::Local(_) => Ok(()),
             Kind::Remote(state, _) => connection(state).await.map(drop),
         }
+    }
+
+    /// What tells the process that now serves `caller` from every other.
+    pub(crate) async fn run_for(&self, caller: &Caller) -> Result<String, Error> {
+        let instance = self.instance_for(caller)?;
+        let backend = instance.as_deref().unwrap_or(self);
+        backend.ready().await.map(|()| backend.run.lock().clone())
     }
 
     pub(crate) async fn close(&self) {
@@ -234,7 +246,11 @@ async fn supervise(backend: Weak<Backend>, state: watch::Sender<State>, target: 
                 let lists = Subscription::lists();
                 let listener =
                     tokio::time::timeout(SOON, Listener::open(connection.clone(), &lists, own_context())).await;
-                backend.upgrade().inspect(|backend| backend.started());
+                if let Some(backend) = backend.upgrade() {
+                    *backend.run.lock() =
+                        if matches!(target, Target::Command(_)) { random_id() } else { String::new() };
+                    backend.started();
+                }
                 state.send_replace(State::Up(connection.clone()));
                 let relay = async {
                     Backend::relay(backend.clone(), lists, listener.ok().and_then(Result::ok), Backend::changed).await;

@@ -5,7 +5,11 @@
 pub(crate) mod postgres;
 pub(crate) mod sqlite;
 
-use std::{fmt::Display, sync::mpsc, time::Duration};
+use std::{
+    fmt::Display,
+    sync::mpsc,
+    time::{Duration, Instant},
+};
 
 use mcp_ferrule::Error;
 use rusqlite::types::Value;
@@ -22,6 +26,18 @@ const LATER_VERSION: &str = "it was written by a later version of Ferrule; upgra
 pub(crate) const NOTHING: &str = "SELECT NULL";
 
 type Fallible<T> = Result<T, Box<dyn std::error::Error>>;
+
+/// The engine has turned a statement down, and has kept nothing of its batch.
+#[derive(Debug)]
+struct Refused(String);
+
+impl Display for Refused {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl std::error::Error for Refused {}
 
 /// It shows as where it is.
 pub(crate) trait Engine: Display + Send + 'static {
@@ -67,15 +83,25 @@ fn work(mut engine: impl Engine, jobs: &mpsc::Receiver<Job>) {
         // On a busy core, this lets the calls that are about to queue a statement join this commit.
         std::thread::yield_now();
         let batch: Vec<_> = [first].into_iter().chain(jobs.try_iter()).take(MAX_BATCH).collect();
-        if batch.iter().all(|job| job.sql == NOTHING) {
-            continue;
+        if batch.iter().any(|job| job.sql != NOTHING) {
+            answer(&mut engine, batch);
         }
-        match engine.run(&batch) {
-            Ok(done) => batch.into_iter().zip(done).for_each(|(job, done)| drop(job.reply.send(Ok(done)))),
-            Err(why) => {
-                let error = Error::internal(format!("Cannot use the store {engine}: {why}"));
-                batch.into_iter().for_each(|job| drop(job.reply.send(Err(error.clone()))));
-            }
+    }
+}
+
+fn answer(engine: &mut impl Engine, mut batch: Vec<Job>) {
+    let started = Instant::now();
+    match engine.run(&batch) {
+        Ok(done) => batch.into_iter().zip(done).for_each(|(job, done)| drop(job.reply.send(Ok(done)))),
+        // One call's odd value must not fail the others. A timeout is no statement's fault.
+        Err(why) if why.is::<Refused>() && batch.len() > 1 && started.elapsed() < LOCK_TIME => {
+            let rest = batch.split_off(batch.len() / 2);
+            answer(engine, batch);
+            answer(engine, rest);
+        }
+        Err(why) => {
+            let error = Error::internal(format!("Cannot use the store {engine}: {why}"));
+            batch.into_iter().for_each(|job| drop(job.reply.send(Err(error.clone()))));
         }
     }
 }

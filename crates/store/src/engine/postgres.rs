@@ -7,7 +7,7 @@ use mcp_ferrule_db::{Outcome, PostgresServer, PostgresSession};
 use rusqlite::types::Value;
 use tokio::{runtime::Runtime, time::timeout};
 
-use super::{Engine, Fallible, Job, LATER_VERSION, LOCK_TIME};
+use super::{Engine, Fallible, Job, LATER_VERSION, LOCK_TIME, Refused};
 use crate::{Done, Row};
 
 /// Each takes the schema from one version to the next. A released one never changes.
@@ -90,7 +90,7 @@ async fn begin(session: &mut PostgresSession, batch: &[Job]) -> Fallible<Vec<Don
     let translate = |job: &Job| job.sql.replace('?', "$") + if is_record(job) { " RETURNING id" } else { "" };
     let texts: Vec<_> = batch.iter().map(translate).collect();
     let own = texts.iter().zip(batch).map(|(sql, job)| (sql.as_str(), &job.values[..]));
-    let outcomes = session.run(opening.iter().map(|sql| (*sql, &[] as &[Value])).chain(own)).await??;
+    let outcomes = session.run(opening.iter().map(|sql| (*sql, &[] as &[Value])).chain(own)).await?.map_err(Refused)?;
     let done = |(outcome, job): (Outcome, &Job)| {
         let last_id = first_number(is_record(job).then_some(&outcome));
         Done { rows: outcome.rows, changes: outcome.changes, last_id }
@@ -103,9 +103,15 @@ async fn migrate(session: &mut PostgresSession) -> Fallible<()> {
     let look = [
         "SELECT count(*) FROM pg_tables WHERE schemaname = 'ferrule' AND tablename = 'version'",
         "SELECT count(*) FROM pg_namespace WHERE nspname = 'ferrule'",
+        "SELECT count(*) WHERE current_setting('server_encoding') = 'UTF8'",
     ];
     let found = plain(session, [BEGIN, SET_UP, LOCK].into_iter().chain(look)).await?;
     let is_missing = |place: usize| first_number(found.get(3 + place)) == 0;
+    if is_missing(2) {
+        return Err(
+            "its encoding is not UTF8; make one with CREATE DATABASE ferrule ENCODING 'UTF8' TEMPLATE template0".into(),
+        );
+    }
     let schema = is_missing(1).then_some("CREATE SCHEMA ferrule");
     let table = is_missing(0).then_some("CREATE TABLE version AS SELECT 0 AS number");
     let version = plain(session, schema.into_iter().chain(table).chain(["SELECT number FROM version"])).await?;

@@ -72,6 +72,8 @@ impl Block {
             let (id, time_ms, caller, conversation) = (row.number(), row.number(), row.text(), row.maybe_text());
             let (method, tool, decision, outcome) = (row.text(), row.text(), row.text(), row.text());
             let (duration_us, tokens, saved) = (row.number() as u64, row.number() as u64, row.number() as u64);
+            // Callers can see their own figures, and to them a denied tool is an unknown one.
+            let decision = if decision == "denied" { "unknown tool".into() } else { decision };
             let is_mistake = matches!(&*decision, "unknown tool" | "malformed" | "server unavailable");
             let verdict = match &*outcome {
                 "ok" => Verdict::Success,
@@ -81,10 +83,11 @@ impl Block {
                 "cancelled" => Verdict::Cancelled,
                 _ => Verdict::Interim,
             };
-            let has_run = matches!(&*outcome, "ok" | "failed" | "error") && method != "tasks/get";
+            let has_run = matches!(&*outcome, "ok" | "failed" | "error");
             // Names that callers make up, and URIs, would give rows without end.
             let tool = match (&*method, &*decision) {
-                (_, "unknown tool" | "malformed" | "invalid state" | "denied" | "no access") => format!("({decision})"),
+                (_, "invalid state" | "no access" | "rate limit") => format!("({decision})"),
+                _ if is_mistake => format!("({decision})"),
                 ("tools/call" | "tasks/get", _) => tool,
                 _ => method,
             };

@@ -52,7 +52,7 @@ fn is_interactive() -> bool {
 }
 
 fn show_rule(rule: &Rule) -> String {
-    let whom = match rule.caller.split_once("sub:") {
+    let whom = match rule.caller.trim_start_matches("operator:").split_once(':') {
         Some((_, subject)) => subject,
         None if rule.caller == Rule::EVERYONE => "every caller",
         None => "the local user",

@@ -90,6 +90,8 @@ CREATE TABLE exposures (
 
 CREATE TABLE rates (key TEXT PRIMARY KEY, whole_at BIGINT NOT NULL)
 
+CREATE TABLE savings (caller TEXT PRIMARY KEY, tokens BIGINT NOT NULL)
+
 CREATE TABLE secrets (name TEXT PRIMARY KEY, value TEXT NOT NULL)
 
 -- Two functions that SQLite has, so that both engines run the same statements.

@@ -19,4 +19,7 @@ CREATE TABLE exposures (
 -- When an allowance of calls will be whole again, in microseconds since 1970.
 CREATE TABLE rates (key TEXT PRIMARY KEY, whole_at INTEGER NOT NULL);
 
+-- What tool search spared a caller's latest list, until a search puts it on record.
+CREATE TABLE savings (caller TEXT PRIMARY KEY, tokens INTEGER NOT NULL);
+
 CREATE TABLE secrets (name TEXT PRIMARY KEY, value TEXT NOT NULL);

@@ -183,7 +183,14 @@ fn a_replica_is_ready_while_its_store_is_and_drains_on_sigterm() {
     assert!(unmarked(text(&slow)).parse::<u32>().is_ok() && cluster.replicas[0].child.wait().unwrap().success());
     assert_has!(cluster.ferrule(&["audit", "--last", "1"]).ok(), "ok", "office__pid");
 
-    let mut nosy =
-        cluster.ferrule(&["serve", "--http", "0", "--config", "ferrule.toml", "--db", &cluster.database.url()]);
+    let mut nosy = cluster.ferrule(&[
+        "serve",
+        "--http",
+        "0",
+        "--config",
+        "ferrule.toml",
+        "--db",
+        &cluster.database.url().replace("127.0.0.1", "localhost"),
+    ]);
     assert_has!(nosy.fails(4), "is also the store");
 }

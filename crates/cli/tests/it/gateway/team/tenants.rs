@@ -202,3 +202,51 @@ fn figures_are_the_same_in_stats_and_metrics_and_a_trace_passes_through() {
     }
     assert_eq!(office.records().last().unwrap()["trace"], trace);
 }
+
+#[test]
+fn a_call_that_goes_on_is_judged_again_and_the_last_rule_cannot_be_dropped_unawares() {
+    let rules = |rule: &str| format!("{rule}\n{TOKENS}[[access]]\nsubjects = ['ada']\nservers = ['*']\n{}", jobs());
+    let office = Office::new(&rules("rules.allow = ['*']"));
+    let server = office.serve_http(&[]);
+    let [ada, bob] = ["ada", "bob"].map(|name| Member::named(&server.url(), name).with(json!({"elicitation": {}})));
+    let mut again = json!({"name": "jobs__confirm_delete", "arguments": {}});
+    again["requestState"] = ada.request("tools/call", again.clone())["requestState"].take();
+    assert_eq!(ada.request("tools/call", again.clone())["resultType"], "input_required");
+    office.configure(&rules(""));
+    eventually("it needs consent", || {
+        ada.request("tools/call", again.clone()).to_string().contains("now needs consent")
+    });
+
+    bob.call("jobs__greet", json!({"name": "x".repeat(100_000)}));
+    assert!(office.records().pop().unwrap().to_string().len() < 6000, "one who has no access cannot fill the store");
+    office.configure(&format!("basics = true\n{TOKENS}"));
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    assert_eq!(bob.exchange("tools/list", json!({})).status, 403);
+}
+
+#[test]
+fn a_task_s_id_means_nothing_to_the_next_process_of_its_server() {
+    let office = Office::new(&format!(
+        "{TOKENS}[servers.counter]\ncommand = {:?}\nargs = [{:?}]",
+        testkit::python(),
+        peer("counting_server.py")
+    ));
+    let server = office.serve_http(&[]);
+    let [ada, bob] = ["ada", "bob"].map(|name| Member::named(&server.url(), name).with(with_tasks()));
+    let hers = json!({"taskId": ada.call("counter__start", json!({}))["taskId"]});
+    ada.call("counter__start", json!({"crash": true}));
+    let his = json!({"taskId": bob.call("counter__start", json!({"text": "his own"}))["taskId"]});
+    assert_has!(bob.request("tasks/get", his), "his own");
+    assert_has!(ada.request("tasks/get", hers), "interrupted");
+}
+
+#[test]
+fn sources_that_would_show_the_record_or_the_tokens_are_refused() {
+    for (source, why) in
+        [("files = '.'", "through `files`"), ("databases.own = 'state/ferrule.db'", "is also the store")]
+    {
+        let office = Office::new(&format!("{source}\n{TOKENS}"));
+        office.ferrule(&["stats"]).ok();
+        assert_has!(office.ferrule(&["serve", "--config", "ferrule.toml", "--http", "0"]).fails(4), why);
+    }
+}
