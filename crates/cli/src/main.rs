@@ -11,6 +11,7 @@ mod terminal;
 use std::{process::ExitCode, time::Duration};
 
 use clap::{Parser, Subcommand};
+use tokio::runtime::Builder;
 
 use crate::{
     commands::{agent, approve, audit, console, doctor, inspect, login, model, serve, stats},
@@ -125,7 +126,9 @@ fn main() -> ExitCode {
     let Cli { command, store } = Cli::parse();
     store.into_iter().for_each(home::use_store);
     logging::start(if matches!(command, Command::Serve(_)) { "warn,ferrule=info,mcp_ferrule=info" } else { "warn" });
-    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build().expect("the runtime starts");
+    let has_one_core = std::thread::available_parallelism().is_ok_and(|cores| cores.get() == 1);
+    let mut runtime = if has_one_core { Builder::new_current_thread() } else { Builder::new_multi_thread() };
+    let runtime = runtime.enable_all().build().expect("the runtime starts");
     let outcome = runtime.block_on(command.run());
     // Dropping the tasks kills any child that is left. A blocking call that will not stop is not waited for.
     runtime.shutdown_timeout(Duration::from_millis(200));

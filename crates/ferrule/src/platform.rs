@@ -4,6 +4,17 @@ use std::{fs, io, path::Path};
 
 pub(crate) use system::*;
 
+/// A blocking stream that replies are written to.
+pub(crate) trait Output: io::Write + Send {
+    /// True only if a write of so many bytes is sure not to block.
+    fn takes_at_once(&self, _bytes: usize) -> bool {
+        false
+    }
+}
+
+impl Output for Box<dyn io::Write + Send> {}
+impl Output for io::Sink {}
+
 /// Makes a folder, and any above it, that only its owner can enter. Windows relies on the profile's own rights.
 pub fn create_private_dir(path: &Path) -> io::Result<()> {
     let mut builder = fs::DirBuilder::new();
@@ -57,6 +68,13 @@ mod system {
         }
     }
 
+    impl super::Output for Stream {
+        fn takes_at_once(&self, bytes: usize) -> bool {
+            let is_ready = || poll(&mut [PollFd::new(&self.0, PollFlags::OUT)], Some(&Default::default())) == Ok(1);
+            bytes <= rustix::pipe::PIPE_BUF && is_ready()
+        }
+    }
+
     impl Write for Stream {
         fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
             self.patiently(PollFlags::OUT, |mut file| file.write(bytes))
@@ -69,7 +87,7 @@ mod system {
 
     /// Takes stdin and stdout for the protocol alone. From here on, `println!` and child processes write to
     /// stderr and read nothing.
-    pub fn take_stdio() -> io::Result<(impl Read + Send, impl Write + Send)> {
+    pub fn take_stdio() -> io::Result<(impl Read + Send, impl super::Output)> {
         let input = io::stdin().as_fd().try_clone_to_owned()?;
         let output = io::stdout().as_fd().try_clone_to_owned()?;
         rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
@@ -144,8 +162,8 @@ mod system {
 
     use process_wrap::tokio::{ChildWrapper, CommandWrap, JobObject, KillOnDrop};
 
-    pub fn take_stdio() -> io::Result<(impl Read + Send, impl Write + Send)> {
-        Ok((io::stdin(), io::stdout()))
+    pub fn take_stdio() -> io::Result<(impl Read + Send, impl super::Output)> {
+        Ok((io::stdin(), Box::new(io::stdout()) as Box<dyn Write + Send>))
     }
 
     /// Windows starts only `.exe` files by bare name, and `npx` is `npx.cmd`.

@@ -72,7 +72,7 @@ impl Endpoint {
     /// On Unix, whatever else the process prints to stdout goes to stderr from here on.
     pub async fn serve_stdio(self) -> io::Result<()> {
         let (input, output) = platform::take_stdio()?;
-        self.serve_streams(input, output).await
+        stdio::serve(self, Box::new(input), Box::new(output)).await
     }
 
     /// [`Endpoint::serve_stdio`] on any pair of blocking streams.
@@ -81,6 +81,7 @@ impl Endpoint {
         input: impl Read + Send + 'static,
         output: impl Write + Send + 'static,
     ) -> io::Result<()> {
+        let output: Box<dyn Write + Send> = Box::new(output);
         stdio::serve(self, Box::new(input), Box::new(output)).await
     }
 }

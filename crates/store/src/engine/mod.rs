@@ -13,7 +13,7 @@ use std::{
 
 use mcp_ferrule::Error;
 use rusqlite::types::Value;
-use tokio::sync::oneshot;
+use tokio::{runtime::Handle, sync::oneshot};
 
 use crate::Done;
 
@@ -49,6 +49,8 @@ pub(crate) struct Job {
     sql: &'static str,
     values: Vec<Value>,
     reply: oneshot::Sender<Result<Done, Error>>,
+    /// Where its sender runs.
+    runtime: Option<Handle>,
 }
 
 impl Job {
@@ -73,7 +75,7 @@ impl Worker {
 
     pub fn run(&self, sql: &'static str, values: Vec<Value>) -> impl Future<Output = Result<Done, Error>> + use<> {
         let (reply, outcome) = oneshot::channel();
-        let _ = self.0.send(Job { sql, values, reply });
+        let _ = self.0.send(Job { sql, values, reply, runtime: Handle::try_current().ok() });
         async { outcome.await.unwrap_or_else(|_| Err(Error::internal("The store has stopped"))) }
     }
 }
@@ -92,7 +94,7 @@ fn work(mut engine: impl Engine, jobs: &mpsc::Receiver<Job>) {
 fn answer(engine: &mut impl Engine, mut batch: Vec<Job>) {
     let started = Instant::now();
     match engine.run(&batch) {
-        Ok(done) => batch.into_iter().zip(done).for_each(|(job, done)| drop(job.reply.send(Ok(done)))),
+        Ok(done) => deliver(batch, done),
         // One call's odd value must not fail the others. A timeout is no statement's fault.
         Err(why) if why.is::<Refused>() && batch.len() > 1 && started.elapsed() < LOCK_TIME => {
             let rest = batch.split_off(batch.len() / 2);
@@ -103,5 +105,18 @@ fn answer(engine: &mut impl Engine, mut batch: Vec<Job>) {
             let error = Error::internal(format!("Cannot use the store {engine}: {why}"));
             batch.into_iter().for_each(|job| drop(job.reply.send(Err(error.clone()))));
         }
+    }
+}
+
+/// A batch goes back as one task. Waking its calls one by one from here would switch threads for each, and they would
+/// then reach their servers, and the next commit, one by one too.
+fn deliver(batch: Vec<Job>, done: Vec<Done>) {
+    let runtime = batch[0].runtime.clone().filter(|first| {
+        batch.len() > 1 && batch.iter().all(|job| job.runtime.as_ref().is_some_and(|it| it.id() == first.id()))
+    });
+    let send = move || batch.into_iter().zip(done).for_each(|(job, done)| drop(job.reply.send(Ok(done))));
+    match runtime {
+        Some(runtime) => drop(runtime.spawn(async { send() })),
+        None => send(),
     }
 }

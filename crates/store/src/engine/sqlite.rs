@@ -7,7 +7,7 @@ use std::{
 };
 
 use mcp_ferrule::{create_private_dir, private_file};
-use rusqlite::{Connection, ErrorCode, params_from_iter, types::Value};
+use rusqlite::{Connection, ErrorCode, params_from_iter};
 
 use super::{Engine, Fallible, Job, LATER_VERSION, LOCK_TIME};
 use crate::Done;
@@ -43,21 +43,24 @@ impl Engine for Sqlite {
 }
 
 fn run_batch(connection: &Connection, batch: &[Job]) -> rusqlite::Result<Vec<Done>> {
-    let run_all = || batch.iter().map(|job| run(connection, job.sql, &job.values)).collect();
-    if batch.len() == 1 || !batch.iter().any(Job::writes) {
-        return run_all();
+    let is_transaction = batch.len() > 1 && batch.iter().any(Job::writes);
+    if is_transaction {
+        connection.prepare_cached("BEGIN IMMEDIATE")?.execute([])?;
     }
-    run(connection, "BEGIN IMMEDIATE", &[])?;
-    let done = run_all()?;
-    run(connection, "COMMIT", &[]).map(|_| done)
-}
-
-fn run(connection: &Connection, sql: &str, values: &[Value]) -> rusqlite::Result<Done> {
-    let mut statement = connection.prepare_cached(sql)?;
-    let columns = statement.column_count();
-    let read = |row: &rusqlite::Row| (0..columns).map(|index| row.get(index)).collect();
-    let rows = statement.query_map(params_from_iter(values), read)?.collect::<Result<_, _>>()?;
-    Ok(Done { rows, changes: connection.changes(), last_id: connection.last_insert_rowid() })
+    let mut done = Vec::with_capacity(batch.len());
+    for alike in batch.chunk_by(|a, b| std::ptr::eq(a.sql, b.sql)) {
+        let mut statement = connection.prepare_cached(alike[0].sql)?;
+        let columns = statement.column_count();
+        for job in alike {
+            let read = |row: &rusqlite::Row| (0..columns).map(|index| row.get(index)).collect();
+            let rows = statement.query_map(params_from_iter(&job.values), read)?.collect::<Result<_, _>>()?;
+            done.push(Done { rows, changes: connection.changes(), last_id: connection.last_insert_rowid() });
+        }
+    }
+    if is_transaction {
+        connection.prepare_cached("COMMIT")?.execute([])?;
+    }
+    Ok(done)
 }
 
 fn open(path: &Path) -> Fallible<Connection> {

@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, ops::Range};
 
-use super::{MAX_DEPTH, text::find_special};
+use super::{MAX_DEPTH, text::find_end};
 
 /// The offset at which text stopped being JSON.
 #[derive(Debug)]
@@ -126,20 +126,9 @@ impl<'a> Scanner<'a> {
     /// Passes over the string that starts here, and tells whether it has escapes.
     #[inline]
     fn string(&mut self) -> Result<bool, Syntax> {
-        let (bytes, mut at, mut escaped) = (self.text.as_bytes(), self.at + 1, false);
-        loop {
-            at = find_special(bytes, at);
-            match bytes[at..] {
-                [b'"', ..] => {
-                    self.at = at + 1;
-                    return Ok(escaped);
-                }
-                [b'\\', b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', ..] => at += 2,
-                [b'\\', b'u', a, b, c, d, ..] if [a, b, c, d].iter().all(u8::is_ascii_hexdigit) => at += 6,
-                _ => return Err(Syntax(at)),
-            }
-            escaped = true;
-        }
+        let (end, escaped) = find_end(self.text.as_bytes(), self.at + 1).map_err(Syntax)?;
+        self.at = end + 1;
+        Ok(escaped)
     }
 
     fn word(&mut self, word: &str) -> Result<(), Syntax> {

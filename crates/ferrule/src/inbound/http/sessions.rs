@@ -7,14 +7,17 @@ use std::{
         Arc, OnceLock,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
-    task::Poll,
+    task::{Context, Poll},
     time::Duration,
 };
 
 use http::{HeaderMap, HeaderValue, StatusCode};
 use mcp_ferrule_wire::Frame;
 use parking_lot::{Mutex, RwLock};
-use tokio::time::{Instant, timeout};
+use tokio::{
+    runtime::Handle,
+    time::{Instant, sleep},
+};
 
 use super::{
     HttpOptions,
@@ -23,10 +26,10 @@ use super::{
 };
 use crate::{
     Caller, Endpoint, Error, Notifier, Revision,
-    inbound::session::{Answer, Session},
+    inbound::session::{Answer, Session, Work},
     mirror::header,
     random_id,
-    util::{Background, poll_once},
+    util::Background,
 };
 
 /// A call that takes longer than this gets an event stream, so that its result survives a broken connection.
@@ -169,6 +172,42 @@ fn answered(answer: &Answer) -> Response {
     response::json(status.filter(|status| !matches!(status.as_u16(), 400 | 404)).unwrap_or(StatusCode::OK), answer)
 }
 
+/// In this era a broken connection does not cancel a call, so one that is dropped unfinished goes on as a task.
+struct Outliving<'a> {
+    work: Option<Work>,
+    stream: &'a Arc<Stream>,
+}
+
+impl Outliving<'_> {
+    /// The answer, unless the call is slow or has something to say before it.
+    async fn plain_answer(&mut self, mut is_slow: impl FnMut(&mut Context) -> bool) -> Option<Answer> {
+        poll_fn(|task| match self.work.as_mut().map(|work| work.as_mut().poll(task)) {
+            Some(Poll::Ready(answer)) => {
+                self.work = None;
+                if answer.is_some() && !self.stream.has_events() {
+                    return Poll::Ready(answer);
+                }
+                self.stream.end(answer);
+                Poll::Ready(None)
+            }
+            _ if self.stream.poll_start(task).is_ready() || is_slow(task) => Poll::Ready(None),
+            _ => Poll::Pending,
+        })
+        .await
+    }
+}
+
+impl Drop for Outliving<'_> {
+    fn drop(&mut self) {
+        if let Some(work) = self.work.take()
+            && let Ok(runtime) = Handle::try_current()
+        {
+            let stream = self.stream.clone();
+            runtime.spawn(async move { stream.end(work.await) });
+        }
+    }
+}
+
 impl HttpSession {
     pub async fn post(self: Arc<Self>, frame: Frame, caller: &Caller, can_stream: bool) -> Result<Response, Refusal> {
         if matches!(frame, Frame::Batch(_)) && self.session.revision() != Some(Revision::V2025_03_26) {
@@ -176,22 +215,18 @@ impl HttpSession {
         }
         let limit = if can_stream { self.session.endpoint.limits.queued_bytes } else { 0 };
         let stream = Stream::new(Some(self.last_stream.fetch_add(1, Relaxed) + 1), limit);
-        let Some(mut work) = self.session.receive(frame, caller, &Notifier(stream.clone())) else {
+        let Some(work) = self.session.receive(frame, caller, &Notifier(stream.clone())) else {
             return Ok(response::empty(StatusCode::ACCEPTED));
         };
-        match poll_once(work.as_mut()) {
-            Poll::Ready(Some(answer)) if !stream.has_events() => return Ok(answered(&answer)),
-            Poll::Ready(answer) => stream.end(answer),
-            // In this era a broken connection does not cancel the call, so it runs apart from this future.
-            Poll::Pending => {
-                let own = stream.clone();
-                tokio::spawn(async move { own.end(work.await) });
-            }
-        }
+        let mut call = Outliving { work: Some(work), stream: &stream };
         let patience = if can_stream { PLAIN_REPLY_TIME } else { Duration::MAX };
-        if let Ok(Some(answer)) = Box::pin(timeout(patience, poll_fn(|task| stream.poll_start(task)))).await {
+        let mut timer = None;
+        let is_slow =
+            |task: &mut Context| timer.get_or_insert_with(|| Box::pin(sleep(patience))).as_mut().poll(task).is_ready();
+        if let Some(answer) = call.plain_answer(is_slow).await {
             return Ok(answered(&answer));
         }
+        drop(call);
         self.forget_finished_streams();
         self.resumable.lock().push_back(stream.clone());
         self.respond_with(stream.read(None))

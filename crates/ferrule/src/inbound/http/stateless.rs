@@ -48,7 +48,7 @@ pub(super) async fn call(
     // The reply is plain JSON unless the call has something to say before it.
     let finished = poll_fn(|task| match work.as_mut().poll(task) {
         Poll::Ready(answer) => Poll::Ready(Some(answer)),
-        Poll::Pending => stream.poll_start(task).map(|_| None),
+        Poll::Pending => stream.poll_start(task).map(|()| None),
     });
     let work = match finished.await {
         Some(Some(answer)) if !stream.has_events() => return Ok(answered(&answer)),

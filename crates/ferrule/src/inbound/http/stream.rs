@@ -91,14 +91,11 @@ impl Stream {
         self.state.lock().has_reader
     }
 
-    /// Ready when there is something to send: the answer, if that is all, or else `None`.
-    pub fn poll_start(&self, task: &Context) -> Poll<Option<Answer>> {
+    /// Ready when there is an event to send.
+    pub fn poll_start(&self, task: &Context) -> Poll<()> {
         let mut state = self.state.lock();
         if !state.events.is_empty() {
-            return Poll::Ready(None);
-        }
-        if state.ended_at.is_some() {
-            return Poll::Ready(state.answer.take());
+            return Poll::Ready(());
         }
         state.waker = Some(task.waker().clone());
         Poll::Pending

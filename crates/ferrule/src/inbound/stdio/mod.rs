@@ -4,10 +4,11 @@
 //! a call, on pipes, sockets, files and terminals alike. A call that has to wait moves to the Tokio runtime. A call
 //! that blocks keeps the thread, and a watchdog starts another to go on reading.
 
+mod handover;
 mod outbox;
 
 use std::{
-    io::{self, Read, Write},
+    io::{self, Read},
     sync::{
         Arc, OnceLock,
         atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst},
@@ -21,15 +22,16 @@ use mcp_ferrule_wire::{Frame, Line, LineBuffer, Message};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
-use self::outbox::Outbox;
+use self::{handover::Handover, outbox::Outbox};
 use super::{
     Endpoint,
-    session::{Session, Work},
+    session::{Answer, Session, Work},
 };
 use crate::{
     Caller, Method, Notifier,
+    platform::Output,
     server::may_block_here,
-    util::{Latch, OnDrop, poll_once},
+    util::{Latch, OnDrop},
 };
 
 /// How often the watchdog looks. A blocking call holds up others for at most two of these.
@@ -71,11 +73,7 @@ enum Step {
     Flush,
 }
 
-pub(super) async fn serve(
-    endpoint: Endpoint,
-    stream: Box<dyn Read + Send>,
-    output: Box<dyn Write + Send>,
-) -> io::Result<()> {
+pub(super) async fn serve(endpoint: Endpoint, stream: Box<dyn Read + Send>, output: Box<dyn Output>) -> io::Result<()> {
     let limits = endpoint.limits;
     let outbox = Arc::new(Outbox::new(output, limits.queued_bytes));
     let outlet = Notifier(outbox.clone());
@@ -105,6 +103,7 @@ pub(super) async fn serve(
     tokio::select! {
         outcome = connection.drain(limits.drain_time) => outcome,
         () = connection.outbox.closed.wait() => Ok(()),
+        never = handover::keep_a_timer_near() => match never {},
     }
 }
 
@@ -132,6 +131,7 @@ impl Connection {
     fn read(self: &Arc<Self>, reader: u64) {
         let _runtime = self.runtime.enter();
         may_block_here();
+        let mut handover = Handover::to(self.runtime.clone());
         let mut input = self.input.lock();
         let is_my_turn = || self.reader.load(SeqCst) == reader;
         while is_my_turn()
@@ -143,7 +143,7 @@ impl Connection {
                 self.watchdog.get().map(Thread::unpark);
             }
             let unflushed = match step {
-                Step::Run(work) => self.run(work),
+                Step::Run(work) => self.run(work, &mut handover),
                 Step::Flush => {
                     self.outbox.flush();
                     0
@@ -225,21 +225,25 @@ impl Connection {
     }
 
     /// Runs `work` here until it has to wait. Returns the bytes now queued, if it finished.
-    fn run(self: &Arc<Self>, mut work: Work) -> usize {
-        let finish = |connection: &Self, answer: Option<super::session::Answer>| {
-            let queued = answer.map_or(0, |answer| connection.outbox.push(|out| answer.write(out)));
-            connection.unanswered.fetch_sub(1, SeqCst);
-            queued
-        };
-        if let Poll::Ready(answer) = poll_once(work.as_mut()) {
-            return finish(self, answer);
+    fn run(self: &Arc<Self>, mut work: Work, handover: &mut Handover) -> usize {
+        if let Poll::Ready(answer) = handover.poll(&mut work) {
+            return self.finish(answer).0;
         }
         let connection = self.clone();
-        self.runtime.spawn(async move {
-            finish(&connection, work.await);
-            connection.outbox.wake_writer();
-        });
+        handover.go_on(Box::pin(async move {
+            match connection.finish(work.await) {
+                (_, 0) => connection.outbox.flush_or_wake_writer(),
+                // The replies of other calls can share the write.
+                _ => connection.outbox.wake_writer(),
+            }
+        }));
         0
+    }
+
+    /// Queues an answer. Returns the bytes now queued, and how many answers are still to come.
+    fn finish(&self, answer: Option<Answer>) -> (usize, usize) {
+        let queued = answer.map_or(0, |answer| self.outbox.push(|out| answer.write(out)));
+        (queued, self.unanswered.fetch_sub(1, SeqCst) - 1)
     }
 
     /// Starts a new reader whenever the current one stays in one step for a whole tick.

@@ -1,11 +1,9 @@
 //! Output that waits to be written.
 
-use std::io::Write;
-
 use mcp_ferrule_wire::Id;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use crate::{Request, context::Outlet, util::Latch};
+use crate::{Request, context::Outlet, platform::Output, util::Latch};
 
 /// A buffer that grew past this is given back once it is written.
 const KEPT_SIZE: usize = 4 << 20;
@@ -23,11 +21,11 @@ pub(super) struct Outbox {
 struct State {
     queue: Vec<u8>,
     /// The stream and a second buffer; `None` while someone writes.
-    pen: Option<(Box<dyn Write + Send>, Vec<u8>)>,
+    pen: Option<(Box<dyn Output>, Vec<u8>)>,
 }
 
 impl Outbox {
-    pub fn new(output: Box<dyn Write + Send>, limit: usize) -> Self {
+    pub fn new(output: Box<dyn Output>, limit: usize) -> Self {
         let state = Mutex::new(State { queue: Vec::new(), pen: Some((output, Vec::new())) });
         Outbox { state, limit, wake_writer: Condvar::new(), written: Condvar::new(), closed: Latch::default() }
     }
@@ -51,17 +49,32 @@ impl Outbox {
         self.write_out(&mut self.state.lock());
     }
 
-    fn write_out(&self, state: &mut MutexGuard<State>) {
-        let Some((mut output, mut buffer)) = state.pen.take() else { return };
-        while !state.queue.is_empty() {
-            std::mem::swap(&mut state.queue, &mut buffer);
-            self.written.notify_all();
-            if MutexGuard::unlocked(state, || output.write_all(&buffer).and_then(|()| output.flush())).is_err() {
-                self.closed.set();
-            }
-            buffer.clear();
-            buffer.shrink_to(KEPT_SIZE);
+    /// For those who must not block: writes what waits if that is quick, which saves a switch to the writer thread.
+    pub fn flush_or_wake_writer(&self) {
+        let state = &mut self.state.lock();
+        if state.pen.as_ref().is_some_and(|(output, _)| output.takes_at_once(state.queue.len())) {
+            self.write_once(state);
         }
+        if !state.queue.is_empty() {
+            self.wake_writer.notify_one();
+        }
+    }
+
+    fn write_out(&self, state: &mut MutexGuard<State>) {
+        while !state.queue.is_empty() && state.pen.is_some() {
+            self.write_once(state);
+        }
+    }
+
+    fn write_once(&self, state: &mut MutexGuard<State>) {
+        let Some((mut output, mut buffer)) = state.pen.take() else { return };
+        std::mem::swap(&mut state.queue, &mut buffer);
+        self.written.notify_all();
+        if MutexGuard::unlocked(state, || output.write_all(&buffer).and_then(|()| output.flush())).is_err() {
+            self.closed.set();
+        }
+        buffer.clear();
+        buffer.shrink_to(KEPT_SIZE);
         state.pen = Some((output, buffer));
     }
 

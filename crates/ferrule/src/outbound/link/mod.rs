@@ -146,6 +146,11 @@ impl Link {
         self.vacated.notify_waiters();
     }
 
+    pub fn has_several_calls(&self) -> bool {
+        let table = self.table.lock();
+        table.slots.len() > table.listens + 1
+    }
+
     pub fn failure(&self) -> Option<Error> {
         self.table.lock().failure.clone()
     }

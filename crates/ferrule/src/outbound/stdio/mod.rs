@@ -93,7 +93,7 @@ async fn supervise(mut child: Child, command: Command, pipes: Arc<Pipes>, link: 
     let streams = (child.process.stdin().take(), child.process.stdout().take(), child.process.stderr().take());
     let (Some(stdin), Some(stdout), Some(stderr)) = streams else { unreachable!("all three streams are piped") };
     let (name, secrets) = (command.log_name.clone().unwrap_or_else(|| command.to_string()), command.secrets());
-    let writer = Background::spawn(write(stdin, pipes.clone()));
+    let writer = Background::spawn(write(stdin, pipes.clone(), link.clone()));
     let mut output = pin!(tokio::spawn(read(stdout, link.clone())).fuse());
     let logger = link.clone();
     let errors = tokio::spawn(async move { logger.stderr.follow(stderr, &name, &secrets).await });
@@ -153,17 +153,21 @@ fn without_noise(line: bytes::Bytes) -> bytes::Bytes {
 }
 
 /// Writes whatever has been queued, in one go. Returning closes the child's stdin.
-async fn write(mut stdin: ChildStdin, pipes: Arc<Pipes>) {
+async fn write(mut stdin: ChildStdin, pipes: Arc<Pipes>, link: Arc<Link>) {
     let mut batch = Vec::new();
     loop {
-        std::mem::swap(&mut *pipes.queue.lock(), &mut batch);
-        if batch.is_empty() {
+        if pipes.queue.lock().is_empty() {
             tokio::select! {
                 biased;
                 () = pipes.queued.notified() => continue,
                 () = pipes.closing.wait() => return,
             }
         }
+        if link.has_several_calls() {
+            // More calls are likely to be ready to run, and each write costs a switch to the child.
+            tokio::task::yield_now().await;
+        }
+        std::mem::swap(&mut *pipes.queue.lock(), &mut batch);
         pipes.taken.notify_waiters();
         if stdin.write_all(&batch).await.is_err() {
             return pipes.closing_after_last_words().await;
@@ -179,9 +183,11 @@ impl Pipes {
         let mut queue = self.queue.lock();
         let has_room = queue.len() < self.limit;
         if has_room {
+            if queue.is_empty() {
+                self.queued.notify_one();
+            }
             write(&mut queue);
             queue.push(b'\n');
-            self.queued.notify_one();
         }
         has_room
     }
