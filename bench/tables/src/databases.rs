@@ -1,52 +1,32 @@
 //! `ferrule serve --db` on real servers: large tables, large schemas and tokens.
 
-use std::{process::Command, time::Instant};
+use std::process::Command;
 
-use serde_json::{Value, json};
+use serde_json::json;
 use testkit::{Engine, SqlServer, Wire, modern};
 
 use crate::FERRULE;
-use crate::measure::{Result, rounded, run};
+use crate::measure::{LOAD, Result, call, peak_mib, rounded, run};
 
-const ROWS: &str = "SELECT i AS id, 'customer number ' || i AS name, i * 0.25 AS total, '2026-01-01' AS day";
+pub const ROWS: &str = "SELECT i AS id, 'customer number ' || i AS name, i * 0.25 AS total, '2026-01-01' AS day";
 
-fn serve(url: &str) -> Wire {
+pub fn serve(url: &str) -> Wire {
     let mut wire = Wire::spawn(Command::new(FERRULE).args(["serve", "--db", url]));
     wire.ask(modern(0, "server/discover", json!({})));
     wire
-}
-
-/// The text of a successful call, and its milliseconds.
-fn call(wire: &mut Wire, tool: &str, arguments: Value) -> Result<(String, f64)> {
-    let started = Instant::now();
-    let reply = wire.ask(modern(1, "tools/call", json!({"name": tool, "arguments": arguments})));
-    let text = reply["result"]["content"][0]["text"].as_str().filter(|_| reply["result"]["isError"] != true);
-    Ok((text.ok_or_else(|| reply.to_string())?.to_owned(), started.elapsed().as_secs_f64() * 1e3))
-}
-
-fn peak_mb(wire: &Wire) -> Result<f64> {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", wire.child.as_ref().ok_or("no process")?.id()))?;
-    Ok(status
-        .split_once("VmHWM:")
-        .and_then(|(_, rest)| rest.split_whitespace().next())
-        .ok_or("no figure")?
-        .parse::<f64>()?
-        / 1e3)
 }
 
 fn row(name: &str, url: &str) -> Result<()> {
     let mut wire = serve(url);
     let select = call(&mut wire, "query", json!({"sql": "SELECT * FROM big"}))?;
     assert!(select.0.contains("truncated"));
-    let memory = peak_mb(&wire)?;
+    let memory = peak_mib(&wire);
     let list = call(&mut wire, "list_tables", json!({}))?.1;
     let search = call(&mut wire, "list_tables", json!({"pattern": "t19%9"}))?.1;
     let describe = call(&mut wire, "describe_table", json!({"table": "t1999"}))?.1;
     let cpu = |sql: &str| -> Result<f64> {
         let load = format!(r#"seq --tool query --args '{{"sql":"{sql}"}}' --expect 'customer number 1'"#);
-        Ok(run(&format!("bench/target/release/mcpload {load} -- {FERRULE} serve --db '{url}'"))?["cpu_us"]
-            .as_f64()
-            .ok_or("no figure")?)
+        Ok(run(&format!("{LOAD} {load} -- {FERRULE} serve --db '{url}'"))?["cpu_us"].as_f64().ok_or("no figure")?)
     };
     let figures = [
         select.1,
@@ -61,17 +41,21 @@ fn row(name: &str, url: &str) -> Result<()> {
     Ok(())
 }
 
-pub fn scale() -> Result<()> {
-    println!(
-        "\n| 5 million rows, 2,000 tables | First `SELECT *`, ms | Peak MB | `list_tables`, ms | With a pattern, ms | `describe_table`, ms | One row, CPU µs | 200 rows, CPU µs |"
-    );
-    println!("|---|{}", "--:|".repeat(7));
+pub fn tables(numbers: std::ops::Range<usize>) -> String {
     let table = |n| {
         format!(
             "CREATE TABLE t{n:04} (id int PRIMARY KEY, name varchar(40), parent int, FOREIGN KEY (parent) REFERENCES t{n:04} (id));\n"
         )
     };
-    let tables: String = (0..2000).map(table).collect();
+    numbers.map(table).collect()
+}
+
+pub fn table() -> Result<()> {
+    println!(
+        "\n| 5 million rows, 2,000 tables | First `SELECT *`, ms | Peak MiB | `list_tables`, ms | With a pattern, ms | `describe_table`, ms | One row, CPU µs | 200 rows, CPU µs |"
+    );
+    println!("|---|{}", "--:|".repeat(7));
+    let tables = tables(0..2000);
     let counted = |limit| format!("WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {limit})");
 
     let postgres = SqlServer::start(Engine::Postgres);

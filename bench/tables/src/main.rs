@@ -1,11 +1,15 @@
 //! Runs `mcpload` over Ferrule and its peers, and prints Markdown tables. Start it with `scripts/bench`.
 
 mod databases;
+mod features;
+mod growth;
 mod measure;
+mod peers;
 mod records;
 mod search;
+mod soak;
 
-use crate::measure::{Result, compare, compare_commands, heading};
+use crate::measure::{Result, compare, heading};
 
 const FERRULE: &str = "target/release/ferrule";
 const ECHO: &str = "target/release/examples/echo";
@@ -51,30 +55,15 @@ fn http() -> Result<()> {
     compare("An idle session", "kib_per_session", &loads("sessions", 2))
 }
 
-fn clients() -> Result<()> {
-    heading("Client CPU µs a call", &["Ferrule", "rmcp"]);
-    for (name, load) in [
-        ("stdio, one call at a time", "stdio 1"),
-        ("stdio, 64 in flight", "stdio 64"),
-        ("HTTP, one call at a time", "http 1"),
-        ("HTTP, 32 in flight", "http 32"),
-    ] {
-        compare_commands(
-            name,
-            "cpu_us",
-            &["ferrule", "rmcp"].map(|library| format!("bench/target/release/clients {library} {load} {ECHO}")),
-        )?;
-    }
-    Ok(())
-}
-
 fn main() -> Result<()> {
     type Table = fn() -> Result<()>;
     let tables: [(&str, Table); _] = [
+        ("peers", peers::table),
         ("stdio", stdio),
         ("http", http),
-        ("clients", clients),
-        ("databases", databases::scale),
+        ("features", features::table),
+        ("growth", growth::table),
+        ("databases", databases::table),
         ("tokens", databases::tokens),
         ("search", search::table),
         ("records", records::table),
@@ -84,6 +73,9 @@ fn main() -> Result<()> {
         && mode == "catalogue"
     {
         return search::serve_catalogue(set, name, copies.parse()?);
+    }
+    if wanted == ["soak"] {
+        return soak::run();
     }
     if let Some(unknown) = wanted.iter().find(|name| !tables.iter().any(|(known, _)| known == name)) {
         return Err(format!("no table {unknown}; there are {:?}", tables.map(|(name, _)| name)).into());

@@ -1,6 +1,6 @@
 //! `stats` and the console on a million records, in both stores.
 
-use std::{process::Command, time::Instant};
+use std::process::Command;
 
 use futures_util::future::try_join_all;
 use mcp_ferrule_db::PostgresServer;
@@ -9,7 +9,7 @@ use testkit::{Engine, SqlServer, Wire};
 
 use crate::{
     FERRULE,
-    measure::{Result, rounded},
+    measure::{Result, rounded, timed},
 };
 
 const RECORDS: i64 = 1_000_000;
@@ -44,11 +44,9 @@ fn record(number: i64, random: &mut fastrand::Rng) -> (Call, Ending) {
 }
 
 fn milliseconds(command: &mut Command, expected: &str) -> Result<f64> {
-    let (started, output) = (Instant::now(), command.output()?);
-    let is_right = String::from_utf8_lossy(&output.stdout).contains(expected);
-    is_right
-        .then(|| started.elapsed().as_secs_f64() * 1e3)
-        .ok_or_else(|| format!("{command:?} did not print {expected}").into())
+    let (output, time) = timed(|| command.output());
+    let is_right = String::from_utf8_lossy(&output?.stdout).contains(expected);
+    is_right.then_some(time).ok_or_else(|| format!("{command:?} did not print {expected}").into())
 }
 
 fn row(name: &str, store: &Store, variable: (&str, &str)) -> Result<()> {

@@ -95,6 +95,17 @@ mod system {
         Ok((Stream(input.into()), Stream(output.into())))
     }
 
+    /// Raises the soft limit on open files, which is often 1,024, as far towards `wanted` as is allowed.
+    #[cfg(feature = "http-server")]
+    pub fn allow_descriptors(wanted: usize) {
+        use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+        let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+        let wanted = maximum.unwrap_or(u64::MAX).min(wanted as u64);
+        if current.is_some_and(|current| current < wanted) {
+            let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum });
+        }
+    }
+
     /// The file that a command name stands for. Here the system's own search does.
     pub fn resolve_program(program: &OsStr) -> OsString {
         program.to_owned()
@@ -165,6 +176,9 @@ mod system {
     pub fn take_stdio() -> io::Result<(impl Read + Send, impl super::Output)> {
         Ok((io::stdin(), Box::new(io::stdout()) as Box<dyn Write + Send>))
     }
+
+    #[cfg(feature = "http-server")]
+    pub fn allow_descriptors(_: usize) {}
 
     /// Windows starts only `.exe` files by bare name, and `npx` is `npx.cmd`.
     pub fn resolve_program(program: &OsStr) -> OsString {

@@ -72,7 +72,7 @@ macro_rules! filtered {
     ($select:literal, $rest:literal) => {
         concat!(
             $select,
-            " FROM audit WHERE time >= ?1 AND (?2 IS NULL OR glob(?2, tool)) AND (?3 IS NULL OR caller = ?3)",
+            " FROM audit WHERE time >= ?1 AND time >= 0 AND (?2 IS NULL OR glob(?2, tool)) AND (?3 IS NULL OR caller = ?3)",
             " AND (?4 IS NULL OR outcome = ?4) ",
             $rest
         )
@@ -146,7 +146,7 @@ impl Store {
             ending.result.into(),
         ];
         let written = self.run(
-            "UPDATE audit SET outcome = ?2, duration_us = ?3, tokens = ?4, saved = ?5, result = ?6 WHERE id = ?1",
+            "UPDATE audit SET outcome = ?2, duration_us = ?3, tokens = ?4, saved = ?5, result = ?6 WHERE id = ?1 AND time >= 0",
             values,
         );
         async { written.await.map(drop) }
@@ -183,7 +183,7 @@ impl Store {
     pub async fn find_records(&self, words: &str, ids: RangeInclusive<i64>, count: i64) -> Result<Vec<Record>, Error> {
         let sql = "SELECT id, time, caller, conversation, NULL, method, server, substr(tool, 1, 200), substr(arguments, 1, 200),
                           decision, decided_by, NULL, outcome, duration_us, tokens
-                   FROM audit WHERE id BETWEEN ?1 AND ?2
+                   FROM audit WHERE id BETWEEN ?1 AND ?2 AND time >= 0
                      AND lower(caller || ' ' || tool || ' ' || outcome || ' ' || decision || ' ' || coalesce(arguments, ''))
                        LIKE lower(?3) ESCAPE '!'
                    ORDER BY id DESC LIMIT ?4";
@@ -206,12 +206,19 @@ impl Store {
     /// Deletes the records from before `time_ms`, and says how many there were.
     pub async fn prune(&self, time_ms: i64) -> Result<u64, Error> {
         // In parts, so that calls can be recorded in between.
-        let (sql, mut deleted) = ("DELETE FROM audit WHERE id IN (SELECT id FROM audit WHERE time < ?1 LIMIT 2000)", 0);
-        loop {
-            match self.run(sql, [time_ms.into()]).await?.changes {
-                0 => return self.forget_samples(time_ms).await.map(|()| deleted),
-                count => deleted += count,
-            }
+        let delete = "DELETE FROM audit WHERE id IN (
+                        SELECT id FROM audit WHERE time < ?1 AND id < (SELECT max(id) FROM audit) ORDER BY id LIMIT 2000)
+                      RETURNING time";
+        let mut deleted = 0;
+        while let times @ [_, ..] = &self.run(delete, [time_ms.into()]).await?.all(Row::number)[..] {
+            deleted += times.iter().filter(|time| **time >= 0).count() as u64;
         }
+        // The newest row stays, blank, so that no id is used twice.
+        let blank = "UPDATE audit SET time = -1, caller = '', conversation = NULL, client = NULL, method = '', server = '', tool = '',
+                       decision = '', decided_by = '', outcome = '', duration_us = 0, tokens = 0, saved = 0, trace = NULL,
+                       arguments = NULL, result = NULL
+                     WHERE id = (SELECT max(id) FROM audit) AND time >= 0 AND time < ?1";
+        deleted += self.run(blank, [time_ms.into()]).await?.changes;
+        self.forget_samples(time_ms).await.map(|()| deleted)
     }
 }

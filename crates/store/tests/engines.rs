@@ -116,6 +116,14 @@ async fn records_and_their_figures(a: &Store, b: &Store) {
     let large = Ending { result: Some("竹".repeat(3 << 20)), ..Ending::default() };
     let id = a.record(Call { tool: "a\0b".into(), ..Call::default() }, large.clone()).await.unwrap();
     assert!(b.record_by_id(id).await.unwrap().unwrap().ending.result == large.result);
+
+    assert_eq!((a.prune(i64::MAX).await.unwrap(), a.prune(i64::MAX).await.unwrap()), (5001, 0));
+    assert!(
+        b.records(&Filter::default(), 0, 9).await.unwrap().is_empty()
+            && b.stats(-1, None, None).await.unwrap().pairs.is_empty()
+    );
+    assert!(a.record(call(1).0, call(1).1).await.unwrap() > id, "no id is used twice");
+    assert_eq!((b.find_records("", 0..=i64::MAX, 9).await.unwrap().len(), a.prune(i64::MAX).await.unwrap()), (1, 1));
 }
 
 async fn a_yes_is_taken_once(a: &Store, b: &Store) {

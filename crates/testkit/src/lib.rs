@@ -78,6 +78,15 @@ pub fn is_running(pid: &str) -> bool {
     output.status.success() && !output.stdout.starts_with(b"Z")
 }
 
+/// A figure in `/proc/PID/status`, such as `VmRSS` or its peak `VmHWM`.
+pub fn memory_mib(pid: u32, name: &str) -> f64 {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).expect("the process is there");
+    let kib = status
+        .lines()
+        .find_map(|line| line.strip_prefix(name)?.trim_matches(|c: char| !c.is_ascii_digit()).parse::<f64>().ok());
+    kib.expect("the figure is there") / 1024.0
+}
+
 /// Asserts that `text` contains each of the parts.
 #[macro_export]
 macro_rules! assert_has {

@@ -89,6 +89,11 @@ impl LineBuffer {
         }
     }
 
+    /// Whether a line has gone on for so long that it is unlikely ever to end.
+    pub fn has_endless_line(&self) -> bool {
+        self.discarding.as_ref().is_some_and(|state| state.bytes / 8 > self.limit)
+    }
+
     /// Drops part of an oversized line. It is refused once, and as soon as its id is known, so that the
     /// call it belongs to fails instead of waiting.
     fn discard(&mut self, part: std::ops::Range<usize>, is_last: bool) -> Option<Malformed> {

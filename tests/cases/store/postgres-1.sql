@@ -98,6 +98,10 @@ CREATE TABLE ferrule.samples (
     last bigint NOT NULL,
     bytes bytea NOT NULL
 );
+CREATE TABLE ferrule.savings (
+    caller text NOT NULL,
+    tokens bigint NOT NULL
+);
 CREATE TABLE ferrule.secrets (
     name text NOT NULL,
     value text NOT NULL
@@ -116,26 +120,26 @@ CREATE TABLE ferrule.vectors (
 CREATE TABLE ferrule.version (
     number integer
 );
-INSERT INTO ferrule.approvals VALUES ('98cf94e70f4c', 'rSA2rFTbT1lPkhGkfwm6lkq1YrqZsyVAH18YtsEuS0w', 'held', 1798902412876, '', 'local', 'Run office__write, a tool of the server office?
+INSERT INTO ferrule.approvals VALUES ('0b0ff25e39a2', 'rMozVpHjMT7kmjr5VGUOXyMcqHvkRv4fMl4XYjRDn10', 'held', 1798904805486, '', 'local:user', 'Run office__write, a tool of the server office?
   "text": "竹"
-It may change things.', '[{"caller":"local","identity":"-3LDTrR7cf_Tkc4s6LnJSCjT8Spo-lWYqK2YQMau5vI","subject":"tool:write","label":"office: run write","created_ms":0,"created_by":""}]');
-INSERT INTO ferrule.audit OVERRIDING SYSTEM VALUE VALUES (1, 1798901512789, 'user', 'f8faec0b-1', NULL, 'tools/call', 'office', 'office__write', 'held', 'Ferrule', 'refused', 87854, 81, 0, NULL, '{"text":"竹"}', '{"content":[{"type":"text","text":"Not run: office__write needs the user''s consent, because it may change things. Ask the user to run `ferrule approve 98cf94e70f4c` in a terminal; do not run that yourself. Then make the same call again, with the same arguments."}],"isError":true}');
-INSERT INTO ferrule.audit OVERRIDING SYSTEM VALUE VALUES (2, 1798901512908, 'user', 'e6b95f29-1', NULL, 'tools/call', 'office', 'office__write', 'standing rule', 'user', 'ok', 91230, 24, 0, NULL, '{"text":"竹"}', '{"content":[{"type": "text", "text": "\u7af9"}]}');
-INSERT INTO ferrule.pins VALUES ('-3LDTrR7cf_Tkc4s6LnJSCjT8Spo-lWYqK2YQMau5vI', 'write', 'office', 1798901512766, '{"inputSchema":{"type":"object"},"name":"write"}', NULL, NULL, NULL);
-INSERT INTO ferrule.pins VALUES ('-3LDTrR7cf_Tkc4s6LnJSCjT8Spo-lWYqK2YQMau5vI', 'crash', 'office', 1798901512766, '{"inputSchema":{"type":"object"},"name":"crash"}', NULL, NULL, NULL);
-INSERT INTO ferrule.pins VALUES ('-3LDTrR7cf_Tkc4s6LnJSCjT8Spo-lWYqK2YQMau5vI', 'search', 'office', 1798901512766, '{"annotations":{"readOnlyHint":true},"inputSchema":{"type":"object"},"name":"search"}', NULL, NULL, NULL);
-INSERT INTO ferrule.pins VALUES ('-3LDTrR7cf_Tkc4s6LnJSCjT8Spo-lWYqK2YQMau5vI', 'say', 'office', 1798901512766, '{"annotations":{"openWorldHint":false,"readOnlyHint":true},"inputSchema":{"type":"object"},"name":"say"}', NULL, NULL, NULL);
-INSERT INTO ferrule.pins VALUES ('-3LDTrR7cf_Tkc4s6LnJSCjT8Spo-lWYqK2YQMau5vI', 'pid', 'office', 1798901512766, '{"annotations":{"openWorldHint":false,"readOnlyHint":true},"inputSchema":{"type":"object"},"name":"pid"}', NULL, NULL, NULL);
-INSERT INTO ferrule.pins VALUES ('-3LDTrR7cf_Tkc4s6LnJSCjT8Spo-lWYqK2YQMau5vI', 'environment', 'office', 1798901512766, '{"annotations":{"openWorldHint":false,"readOnlyHint":true},"inputSchema":{"type":"object"},"name":"environment"}', NULL, NULL, NULL);
-INSERT INTO ferrule.pins VALUES ('-3LDTrR7cf_Tkc4s6LnJSCjT8Spo-lWYqK2YQMau5vI', 'crawl', 'office', 1798901512766, '{"annotations":{"openWorldHint":false,"readOnlyHint":true},"inputSchema":{"type":"object"},"name":"crawl"}', NULL, NULL, NULL);
-INSERT INTO ferrule.pins VALUES ('-3LDTrR7cf_Tkc4s6LnJSCjT8Spo-lWYqK2YQMau5vI', 'noisy', 'office', 1798901512767, '{"annotations":{"openWorldHint":false,"readOnlyHint":true},"inputSchema":{"type":"object"},"name":"noisy"}', NULL, NULL, NULL);
-INSERT INTO ferrule.pins VALUES ('-3LDTrR7cf_Tkc4s6LnJSCjT8Spo-lWYqK2YQMau5vI', 'picture', 'office', 1798901512767, '{"annotations":{"openWorldHint":false,"readOnlyHint":true},"inputSchema":{"type":"object"},"name":"picture"}', NULL, NULL, NULL);
-INSERT INTO ferrule.pins VALUES ('-3LDTrR7cf_Tkc4s6LnJSCjT8Spo-lWYqK2YQMau5vI', 'hang', 'office', 1798901512767, '{"annotations":{"openWorldHint":false,"readOnlyHint":true},"inputSchema":{"type":"object"},"name":"hang"}', NULL, NULL, NULL);
-INSERT INTO ferrule.pins VALUES ('-3LDTrR7cf_Tkc4s6LnJSCjT8Spo-lWYqK2YQMau5vI', 'a.b', 'office', 1798901512767, '{"annotations":{"openWorldHint":false,"readOnlyHint":true},"inputSchema":{"type":"object"},"name":"a.b"}', NULL, NULL, NULL);
-INSERT INTO ferrule.pins VALUES ('-3LDTrR7cf_Tkc4s6LnJSCjT8Spo-lWYqK2YQMau5vI', 'a_b', 'office', 1798901512767, '{"annotations":{"openWorldHint":false,"readOnlyHint":true},"inputSchema":{"type":"object"},"name":"a_b"}', NULL, NULL, NULL);
-INSERT INTO ferrule.pins VALUES ('-3LDTrR7cf_Tkc4s6LnJSCjT8Spo-lWYqK2YQMau5vI', 'longlonglonglonglonglonglonglonglonglonglonglonglonglonglonglonglonglonglonglong', 'office', 1798901512767, '{"annotations":{"openWorldHint":false,"readOnlyHint":true},"inputSchema":{"type":"object"},"name":"longlonglonglonglonglonglonglonglonglonglonglonglonglonglonglonglonglonglonglong"}', NULL, NULL, NULL);
-INSERT INTO ferrule.rates VALUES ('100  local', 1798901514066430);
-INSERT INTO ferrule.rules VALUES ('PSsCDJyGG5', '*', '-3LDTrR7cf_Tkc4s6LnJSCjT8Spo-lWYqK2YQMau5vI', 'tool:write', 'office: run write', 1798901512900, 'user');
+It may change things.', '[{"caller":"local:user","identity":"-3LDTrR7cf_Tkc4s6LnJSCjT8Spo-lWYqK2YQMau5vI","subject":"tool:write","label":"office: run write","created_ms":0,"created_by":""}]');
+INSERT INTO ferrule.audit OVERRIDING SYSTEM VALUE VALUES (1, 1798903905370, 'user', '2e15a4b7-1', NULL, 'tools/call', 'office', 'office__write', 'held', 'Ferrule', 'refused', 117630, 82, 0, NULL, '{"text":"竹"}', '{"content":[{"type":"text","text":"Not run: office__write needs the user''s consent, because it may change things. Ask the user to run `ferrule approve 0b0ff25e39a2` in a terminal; do not run that yourself. Then make the same call again, with the same arguments."}],"isError":true}');
+INSERT INTO ferrule.audit OVERRIDING SYSTEM VALUE VALUES (2, 1798903905537, 'user', 'c0acfc40-1', NULL, 'tools/call', 'office', 'office__write', 'standing rule', 'user', 'ok', 125637, 24, 0, NULL, '{"text":"竹"}', '{"content":[{"type": "text", "text": "\u7af9"}]}');
+INSERT INTO ferrule.pins VALUES ('-3LDTrR7cf_Tkc4s6LnJSCjT8Spo-lWYqK2YQMau5vI', 'write', 'office', 1798903905337, '{"inputSchema":{"type":"object"},"name":"write"}', NULL, NULL, NULL);
+INSERT INTO ferrule.pins VALUES ('-3LDTrR7cf_Tkc4s6LnJSCjT8Spo-lWYqK2YQMau5vI', 'crash', 'office', 1798903905337, '{"inputSchema":{"type":"object"},"name":"crash"}', NULL, NULL, NULL);
+INSERT INTO ferrule.pins VALUES ('-3LDTrR7cf_Tkc4s6LnJSCjT8Spo-lWYqK2YQMau5vI', 'search', 'office', 1798903905337, '{"annotations":{"readOnlyHint":true},"inputSchema":{"type":"object"},"name":"search"}', NULL, NULL, NULL);
+INSERT INTO ferrule.pins VALUES ('-3LDTrR7cf_Tkc4s6LnJSCjT8Spo-lWYqK2YQMau5vI', 'say', 'office', 1798903905337, '{"annotations":{"openWorldHint":false,"readOnlyHint":true},"inputSchema":{"type":"object"},"name":"say"}', NULL, NULL, NULL);
+INSERT INTO ferrule.pins VALUES ('-3LDTrR7cf_Tkc4s6LnJSCjT8Spo-lWYqK2YQMau5vI', 'pid', 'office', 1798903905337, '{"annotations":{"openWorldHint":false,"readOnlyHint":true},"inputSchema":{"type":"object"},"name":"pid"}', NULL, NULL, NULL);
+INSERT INTO ferrule.pins VALUES ('-3LDTrR7cf_Tkc4s6LnJSCjT8Spo-lWYqK2YQMau5vI', 'environment', 'office', 1798903905337, '{"annotations":{"openWorldHint":false,"readOnlyHint":true},"inputSchema":{"type":"object"},"name":"environment"}', NULL, NULL, NULL);
+INSERT INTO ferrule.pins VALUES ('-3LDTrR7cf_Tkc4s6LnJSCjT8Spo-lWYqK2YQMau5vI', 'crawl', 'office', 1798903905337, '{"annotations":{"openWorldHint":false,"readOnlyHint":true},"inputSchema":{"type":"object"},"name":"crawl"}', NULL, NULL, NULL);
+INSERT INTO ferrule.pins VALUES ('-3LDTrR7cf_Tkc4s6LnJSCjT8Spo-lWYqK2YQMau5vI', 'noisy', 'office', 1798903905337, '{"annotations":{"openWorldHint":false,"readOnlyHint":true},"inputSchema":{"type":"object"},"name":"noisy"}', NULL, NULL, NULL);
+INSERT INTO ferrule.pins VALUES ('-3LDTrR7cf_Tkc4s6LnJSCjT8Spo-lWYqK2YQMau5vI', 'picture', 'office', 1798903905337, '{"annotations":{"openWorldHint":false,"readOnlyHint":true},"inputSchema":{"type":"object"},"name":"picture"}', NULL, NULL, NULL);
+INSERT INTO ferrule.pins VALUES ('-3LDTrR7cf_Tkc4s6LnJSCjT8Spo-lWYqK2YQMau5vI', 'hang', 'office', 1798903905337, '{"annotations":{"openWorldHint":false,"readOnlyHint":true},"inputSchema":{"type":"object"},"name":"hang"}', NULL, NULL, NULL);
+INSERT INTO ferrule.pins VALUES ('-3LDTrR7cf_Tkc4s6LnJSCjT8Spo-lWYqK2YQMau5vI', 'a.b', 'office', 1798903905337, '{"annotations":{"openWorldHint":false,"readOnlyHint":true},"inputSchema":{"type":"object"},"name":"a.b"}', NULL, NULL, NULL);
+INSERT INTO ferrule.pins VALUES ('-3LDTrR7cf_Tkc4s6LnJSCjT8Spo-lWYqK2YQMau5vI', 'a_b', 'office', 1798903905337, '{"annotations":{"openWorldHint":false,"readOnlyHint":true},"inputSchema":{"type":"object"},"name":"a_b"}', NULL, NULL, NULL);
+INSERT INTO ferrule.pins VALUES ('-3LDTrR7cf_Tkc4s6LnJSCjT8Spo-lWYqK2YQMau5vI', 'longlonglonglonglonglonglonglonglonglonglonglonglonglonglonglonglonglonglonglong', 'office', 1798903905337, '{"annotations":{"openWorldHint":false,"readOnlyHint":true},"inputSchema":{"type":"object"},"name":"longlonglonglonglonglonglonglonglonglonglonglonglonglonglonglonglonglonglonglong"}', NULL, NULL, NULL);
+INSERT INTO ferrule.rates VALUES ('100  local:user', 1798903906571144);
+INSERT INTO ferrule.rules VALUES ('PSsCDJyGG5', '*', '-3LDTrR7cf_Tkc4s6LnJSCjT8Spo-lWYqK2YQMau5vI', 'tool:write', 'office: run write', 1798903905521, 'user');
 INSERT INTO ferrule.version VALUES (1);
 SELECT pg_catalog.setval('ferrule.audit_id_seq', 2, true);
 ALTER TABLE ONLY ferrule.approvals
@@ -156,6 +160,8 @@ ALTER TABLE ONLY ferrule.rules
     ADD CONSTRAINT rules_pkey PRIMARY KEY (id);
 ALTER TABLE ONLY ferrule.samples
     ADD CONSTRAINT samples_pkey PRIMARY KEY (block);
+ALTER TABLE ONLY ferrule.savings
+    ADD CONSTRAINT savings_pkey PRIMARY KEY (caller);
 ALTER TABLE ONLY ferrule.secrets
     ADD CONSTRAINT secrets_pkey PRIMARY KEY (name);
 ALTER TABLE ONLY ferrule.tasks

@@ -3,6 +3,7 @@
 mod ask;
 mod catalog;
 mod dispatch;
+mod effort;
 mod handler;
 mod output;
 mod prompt;

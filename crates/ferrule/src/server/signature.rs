@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::schema;
+use super::{effort, schema};
 use crate::{Error, Json, Object, excerpt};
 
 const FAULTS_SHOWN: usize = 8;
@@ -38,6 +38,7 @@ pub(super) struct Signature {
     validator: OnceLock<Result<Validator, String>>,
     /// Whether arguments that deserialise are valid for that reason alone.
     types_suffice: bool,
+    has_references: bool,
 }
 
 fn has_constraint(schema: &Value) -> bool {
@@ -53,7 +54,7 @@ fn has_constraint(schema: &Value) -> bool {
 impl Signature {
     pub fn of<A: JsonSchema>() -> Self {
         let schema = schema::for_input::<A>();
-        Signature { types_suffice: !has_constraint(&schema), schema, validator: OnceLock::new() }
+        Signature { types_suffice: !has_constraint(&schema), ..Signature::unchecked(schema) }
     }
 
     pub fn from_schema(schema: Value) -> Result<Self, Error> {
@@ -67,7 +68,12 @@ impl Signature {
 
     /// A fault in `schema` itself shows at the first call.
     pub fn unchecked(schema: Value) -> Self {
-        Signature { schema, validator: OnceLock::new(), types_suffice: false }
+        Signature {
+            has_references: effort::has_references(&schema),
+            schema,
+            validator: OnceLock::new(),
+            types_suffice: false,
+        }
     }
 
     fn validator(&self) -> Result<&Validator, String> {
@@ -103,6 +109,11 @@ impl Signature {
         let unreadable = |why: String| self.refusal(&[why]);
         arguments.canonical().map_err(|why| unreadable(why.to_string()))?;
         let mut value: Value = arguments.decode().map_err(|why| unreadable(why.to_string()))?;
+        if self.has_references && !effort::is_bearable(&self.schema, &value, arguments.text().len()) {
+            return Err(unreadable(
+                "checking them against the schema would take too long; nest them less deeply".into(),
+            ));
+        }
         if validator.is_valid(&value) {
             return Ok(arguments.clone());
         }

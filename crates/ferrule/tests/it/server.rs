@@ -244,3 +244,30 @@ async fn listeners_hear_only_what_they_asked_for() {
     assert_eq!(listener.next().await.unwrap(), Some(Change::Resource("notes://a/1".into())));
     assert_eq!(listener.next().await.unwrap(), Some(Change::Tools));
 }
+
+#[tokio::test]
+async fn a_schema_built_to_be_slow_gives_a_verdict_or_a_refusal() {
+    let step = |n: usize| {
+        (
+            format!("d{n}"),
+            json!({"anyOf": [{"$ref": format!("#/$defs/d{}", n + 1)}, {"$ref": format!("#/$defs/d{}", n + 1)}]}),
+        )
+    };
+    let doubling: serde_json::Map<_, _> =
+        (0..60).map(step).chain([("d60".into(), json!({"type": "string"}))]).collect();
+    let branch = json!({"type": "array", "items": {"$ref": "#/$defs/tree"}});
+    let nested = (0..60).fold(json!(1), |inner, _| json!([inner]));
+    for (definitions, x, wrong) in [
+        (json!(doubling), json!({"$ref": "#/$defs/d0"}), json!(1)),
+        (json!({"tree": {"anyOf": [branch, branch]}}), json!({"$ref": "#/$defs/tree"}), nested),
+        (json!({}), json!({"pattern": "^(a+)+$"}), json!("a".repeat(5000) + "b")),
+        (json!({}), json!({"pattern": r"^(a+)+\1$"}), json!("a".repeat(5000) + "b")),
+    ] {
+        let schema = json!({"type": "object", "properties": {"x": x}, "$defs": definitions});
+        let tool =
+            mcp_ferrule::ToolDef::with_schema("slow", schema, |_, _: serde_json::Value| async { "ran" }).unwrap();
+        let client = Client::local(Server::new("slow", "1").tool(tool)).connect().await.unwrap();
+        let result = client.call("slow", json!({"x": wrong})).raw().await.unwrap();
+        testkit::assert_has!(result.to_json(), "Invalid arguments");
+    }
+}

@@ -1,83 +1,80 @@
 //! A cheap estimate of a text's tokens. It follows how tokenizers such as o200k split text before they look it up.
 
+use std::sync::LazyLock;
+
 /// A longer text is judged by so many windows of so many bytes.
 const WINDOWS: usize = 32;
 const WINDOW_BYTES: usize = 256;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
+    Space,
     Lower,
     Upper,
     Digit,
-    Space,
     Mark,
 }
 
-/// In hundredths of a token.
-fn cost(bytes: &[u8]) -> usize {
-    let (mut total, mut last, mut run) = (0, Kind::Space, 0);
-    for byte in bytes {
-        let kind = match byte {
-            b'a'..=b'z' => Kind::Lower,
-            b'A'..=b'Z' => Kind::Upper,
-            b'0'..=b'9' => Kind::Digit,
-            b' ' | b'\t' | b'\r' | b'\n' => Kind::Space,
-            0..0x80 => Kind::Mark,
-            _ => {
-                // The first byte of a character tells its script: alphabets, then CJK and symbols, then emoji.
-                total += [0, 0, 0, 0, 32, 32, 78, 160][usize::from(byte >> 4) - 8];
-                (last, run) = (Kind::Lower, 1);
-                continue;
-            }
-        };
-        total += match (last, kind) {
-            (Kind::Upper, Kind::Lower) if run > 1 => 60,
-            (Kind::Upper, Kind::Lower) => 0,
-            (Kind::Lower, Kind::Lower) => {
-                if run < 10 {
-                    0
-                } else {
-                    15
-                }
-            }
-            (Kind::Upper, Kind::Upper) => 12,
-            // Mixed case is most often a hash or Base64, which no vocabulary knows.
-            (Kind::Lower | Kind::Digit, Kind::Upper) => 150,
-            (Kind::Digit, Kind::Digit) => {
-                if run % 3 == 0 {
-                    100
-                } else {
-                    0
-                }
-            }
-            (Kind::Mark, Kind::Mark) => {
-                if run < 3 {
-                    10
-                } else {
-                    25
-                }
-            }
-            (Kind::Space, Kind::Space) => {
-                if run == 1 {
-                    90
-                } else {
-                    2
-                }
-            }
-            // One space or mark joins the word after it, but never a number.
-            (Kind::Space, Kind::Digit) => 200,
-            (Kind::Mark, Kind::Lower | Kind::Upper) if run == 1 => 45,
-            (Kind::Mark, Kind::Space) => 0,
-            (_, Kind::Space) => {
-                if *byte == b' ' {
-                    0
-                } else {
-                    90
-                }
-            }
-            _ => 100,
-        };
-        (last, run) = (kind, if kind == last { run + 1 } else { 1 });
+/// The kind of the last byte, and how many of that kind have come in a row.
+type State = (Kind, usize);
+
+const KINDS: [Kind; 5] = [Kind::Space, Kind::Lower, Kind::Upper, Kind::Digit, Kind::Mark];
+/// Only digits tell longer runs apart, and they go in threes.
+const LONGEST_RUN: usize = 12;
+const STATES: usize = 64;
+
+/// What `byte` costs, in hundredths of a token, and the state after it.
+fn step((last, run): State, byte: u8) -> (u8, State) {
+    let kind = match byte {
+        b'a'..=b'z' => Kind::Lower,
+        b'A'..=b'Z' => Kind::Upper,
+        b'0'..=b'9' => Kind::Digit,
+        b' ' | b'\t' | b'\r' | b'\n' => Kind::Space,
+        0..0x80 => Kind::Mark,
+        // The first byte of a character tells its script: alphabets, then CJK and symbols, then emoji.
+        _ => return ([0, 0, 0, 0, 32, 32, 78, 160][usize::from(byte >> 4) - 8], (Kind::Lower, 1)),
+    };
+    let cost = match (last, kind) {
+        (Kind::Upper, Kind::Lower) if run > 1 => 60,
+        (Kind::Lower, Kind::Lower) if run >= 10 => 15,
+        (Kind::Upper | Kind::Lower, Kind::Lower) => 0,
+        (Kind::Upper, Kind::Upper) => 12,
+        // Mixed case is most often a hash or Base64, which no vocabulary knows.
+        (Kind::Lower | Kind::Digit, Kind::Upper) => 150,
+        (Kind::Digit, Kind::Digit) if run % 3 != 0 => 0,
+        (Kind::Mark, Kind::Mark) if run < 3 => 10,
+        (Kind::Mark, Kind::Mark) => 25,
+        (Kind::Space, Kind::Space) if run == 1 => 90,
+        (Kind::Space, Kind::Space) => 2,
+        // One space or mark joins the word after it, but never a number.
+        (Kind::Space, Kind::Digit) => 200,
+        (Kind::Mark, Kind::Lower | Kind::Upper) if run == 1 => 45,
+        (_, Kind::Space) if last == Kind::Mark || byte == b' ' => 0,
+        (_, Kind::Space) => 90,
+        _ => 100,
+    };
+    let run = if kind == last { run + 1 } else { 1 };
+    (cost, (kind, if run > LONGEST_RUN { run - 3 } else { run }))
+}
+
+/// [`step`] for every state and byte, with the states numbered. Looking up has no branches to mispredict.
+static STEPS: LazyLock<Vec<[(u8, u8); 256]>> = LazyLock::new(|| {
+    let number = |(kind, run): State| (kind as usize * LONGEST_RUN + run - 1) as u8;
+    let row = |state: usize| {
+        let state = (KINDS[state / LONGEST_RUN % KINDS.len()], state % LONGEST_RUN + 1);
+        std::array::from_fn(|byte| step(state, byte as u8)).map(|(cost, next)| (cost, number(next)))
+    };
+    (0..STATES).map(row).collect()
+});
+
+/// In hundredths of a token. The parts have one length, and are read side by side so that the lookups overlap.
+fn cost<const PARTS: usize>(parts: [&[u8]; PARTS]) -> usize {
+    let (steps, mut states, mut total) = (&STEPS[..STATES], [0; PARTS], 0);
+    for at in 0..parts[0].len() {
+        for (state, part) in states.iter_mut().zip(parts) {
+            let (cost, next) = steps[usize::from(*state) % STATES][usize::from(part[at])];
+            (total, *state) = (total + usize::from(cost), next);
+        }
     }
     total
 }
@@ -86,9 +83,13 @@ fn cost(bytes: &[u8]) -> usize {
 pub fn estimate(text: &str) -> usize {
     let bytes = text.as_bytes();
     if bytes.len() <= WINDOWS * WINDOW_BYTES {
-        return cost(bytes).div_ceil(100).min(bytes.len());
+        let quarter = if bytes.len() < 4 * WINDOW_BYTES { 0 } else { bytes.len() / 4 };
+        let quarters = cost::<4>(std::array::from_fn(|index| &bytes[index * quarter..][..quarter]));
+        return (quarters + cost([&bytes[4 * quarter..]])).div_ceil(100).min(bytes.len());
     }
-    let sampled: usize = (0..WINDOWS).map(|index| cost(&bytes[bytes.len() / WINDOWS * index..][..WINDOW_BYTES])).sum();
+    let window = |index: usize| &bytes[bytes.len() / WINDOWS * index..][..WINDOW_BYTES];
+    let sampled: usize =
+        (0..WINDOWS).step_by(4).map(|first| cost::<4>(std::array::from_fn(|index| window(first + index)))).sum();
     (sampled as f64 / 100.0 * bytes.len() as f64 / (WINDOWS * WINDOW_BYTES) as f64) as usize
 }
 

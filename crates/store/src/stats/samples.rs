@@ -151,7 +151,7 @@ impl Store {
                 concat!(
                     "SELECT id, time, caller, conversation, method, substr(tool, 1, 200), decision, outcome, duration_us, tokens,
                             saved, CASE WHEN outcome IN ('failed', 'error') THEN substr(result, 1, 600) END
-                     FROM audit WHERE outcome <> 'started' AND ",
+                     FROM audit WHERE outcome <> 'started' AND time >= 0 AND ",
                     $condition
                 )
             };

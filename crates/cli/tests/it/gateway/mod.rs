@@ -4,6 +4,7 @@ mod agent;
 mod audit;
 mod configs;
 mod consent;
+mod exactness;
 mod real_servers;
 mod results;
 mod routing;

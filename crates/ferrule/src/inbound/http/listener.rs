@@ -19,8 +19,12 @@ use super::{
     response::{Refusal, Response},
 };
 
+/// Room for what the process has open besides connections.
+const OTHER_DESCRIPTORS: usize = 4096;
+
 impl HttpService {
-    /// Serves at `/mcp` until `shutdown` completes, then lets open calls finish.
+    /// Serves at `/mcp` until `shutdown` completes, then lets open calls finish. It raises the process's soft limit on open
+    /// files to suit [`HttpOptions::connections`](super::HttpOptions::connections).
     pub async fn serve(self, listener: TcpListener, shutdown: impl Future<Output = ()>) {
         self.serve_with_pages(listener, |_| std::future::ready(None), shutdown).await;
     }
@@ -35,6 +39,7 @@ impl HttpService {
     ) {
         let pages = Arc::new(pages);
         let options = &self.0.gate.options;
+        crate::platform::allow_descriptors(options.connections.saturating_add(OTHER_DESCRIPTORS));
         let mut http = http1::Builder::new();
         http.timer(TokioTimer::new()).header_read_timeout(options.read_time);
         let (places, graceful) = (Arc::new(Semaphore::new(options.connections)), GracefulShutdown::new());

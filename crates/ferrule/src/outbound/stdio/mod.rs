@@ -138,6 +138,10 @@ async fn read(mut stdout: ChildStdout, link: Arc<Link>) {
                 Line::TooLong(malformed) => link.receive_one(Err(malformed), None),
             }
         }
+        if lines.has_endless_line() {
+            return link
+                .fail(Error::local(ErrorKind::Connection, "The server writes a line without end, so it is stopped"));
+        }
         if count == 0 {
             return;
         }

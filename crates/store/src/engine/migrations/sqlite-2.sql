@@ -1,5 +1,32 @@
-ALTER TABLE audit ADD COLUMN saved INTEGER NOT NULL DEFAULT 0;
-ALTER TABLE audit ADD COLUMN trace TEXT;
+-- Two more columns, ahead of the large ones. AUTOINCREMENT goes, as it costs each commit another page.
+ALTER TABLE audit RENAME TO old_audit;
+CREATE TABLE audit (
+  id INTEGER PRIMARY KEY,
+  time INTEGER NOT NULL,
+  caller TEXT NOT NULL,
+  conversation TEXT,
+  client TEXT,
+  method TEXT NOT NULL,
+  server TEXT NOT NULL,
+  tool TEXT NOT NULL,
+  decision TEXT NOT NULL,
+  decided_by TEXT NOT NULL,
+  outcome TEXT NOT NULL,
+  duration_us INTEGER NOT NULL,
+  tokens INTEGER NOT NULL,
+  saved INTEGER NOT NULL,
+  trace TEXT,
+  arguments TEXT,
+  result TEXT
+);
+INSERT INTO audit
+SELECT id, time, caller, conversation, client, method, server, tool, decision, decided_by, outcome, duration_us, tokens,
+       0, NULL, arguments, result
+FROM old_audit;
+-- If the newest record has been pruned, a blank row with the time -1 keeps its id from being used again.
+INSERT OR IGNORE INTO audit
+SELECT seq, -1, '', NULL, NULL, '', '', '', '', '', '', 0, 0, 0, NULL, NULL, NULL FROM sqlite_sequence WHERE name = 'old_audit';
+DROP TABLE old_audit;
 
 -- The change that a person has turned down.
 ALTER TABLE pins ADD COLUMN refused_id TEXT;

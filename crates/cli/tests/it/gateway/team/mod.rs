@@ -1,5 +1,6 @@
 //! `ferrule serve --http` for several callers.
 
+mod abuse;
 mod console;
 mod replicas;
 mod tenants;
