@@ -32,7 +32,7 @@ pub fn table() -> Result<()> {
     let count =
         "WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 200) SELECT i, hex(i) FROM n";
     for (name, tool, arguments, expected, sources) in [
-        ("`calculator`", "calculator", json!({"expression": "2^64 / 3"}), "6148914691236517205", "--basics"),
+        ("`calculator`", "calculator", json!({"expression": "(2^64 - 1) / 3"}), "6148914691236517205", "--basics"),
         ("`get_current_time`", "get_current_time", json!({"timezone": "Asia/Tokyo"}), "+09", "--basics"),
         ("`read_file`, 11 KB", "read_file", json!({"path": "LICENSE-APACHE"}), "APPENDIX", "--files ."),
         ("`list_tables`, SQLite", "list_tables", json!({}), "customers", "--db examples/shop.db"),

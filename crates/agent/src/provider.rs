@@ -95,6 +95,25 @@ impl Provider {
         self.key.iter().filter(|key| key.len() >= 8).fold(text.to_owned(), |text, key| text.replace(key, "[redacted]"))
     }
 
+    /// The names of the models that it offers, which costs no tokens. `None` if it does not say.
+    pub async fn models(&self) -> Result<Option<Vec<String>>, Error> {
+        let url = self.url.join("../models").unwrap_or_else(|_| self.url.clone());
+        let request = self.key.iter().fold(self.http.get(url), |request, key| request.bearer_auth(key));
+        let unreachable = |why: reqwest::Error| {
+            failure(format!("It cannot be reached: {}", mcp_ferrule::root_cause(&why.without_url())))
+        };
+        let response = request.timeout(Duration::from_secs(10)).send().await.map_err(unreachable)?;
+        if matches!(response.status().as_u16(), 401 | 403) {
+            return Err(Error::local(
+                ErrorKind::Unauthorized,
+                format!("It does not take the key ({})", response.status()),
+            ));
+        }
+        let listed: Value = serde_json::from_slice(&response.bytes().await.map_err(unreachable)?).unwrap_or_default();
+        let name = |model: &Value| Some(self.without_key(model["id"].as_str()?.trim_start_matches("models/")));
+        Ok(listed["data"].as_array().map(|models| models.iter().filter_map(name).collect()))
+    }
+
     /// Gets a whole reply to `request`, which has `messages` and perhaps `tools`. What may pass is tried again.
     pub async fn complete(&self, mut request: Value, report: &(dyn Fn(Event) + Sync)) -> Result<Completion, Error> {
         (request["model"], request["stream"]) = (json!(self.model), json!(true));

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use mcp_ferrule::{Error, ErrorKind};
 
-use crate::logging::safe;
+use crate::{logging::safe, platform::terminated};
 
 pub const HELP: &str = "\
 Exit codes: 0 success, 1 the tool failed, 2 wrong usage, 3 the server refused the request,
@@ -55,19 +55,7 @@ impl From<Error> for Failure {
     }
 }
 
-/// Waits for the system's request to stop.
-pub async fn terminated() {
-    #[cfg(unix)]
-    {
-        use tokio::signal::unix::{SignalKind, signal};
-        if let (Ok(mut terminate), Ok(mut hangup)) = (signal(SignalKind::terminate()), signal(SignalKind::hangup())) {
-            return tokio::select! { _ = terminate.recv() => {}, _ = hangup.recv() => {} };
-        }
-    }
-    std::future::pending().await
-}
-
-/// Waits for that, or for Ctrl-C.
+/// Waits for Ctrl-C, or the system's request to stop.
 pub async fn interrupted() {
     tokio::select! {
         Ok(()) = tokio::signal::ctrl_c() => {}

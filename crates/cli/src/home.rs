@@ -9,10 +9,13 @@ use mcp_ferrule_store::Store;
 
 use crate::exit::{Exit, Failure};
 
+pub fn chosen_folder() -> Option<PathBuf> {
+    std::path::absolute(std::env::var_os("FERRULE_HOME")?).ok()
+}
+
 /// `FERRULE_HOME`, or else `ferrule` in the platform's data folder.
 pub fn folder() -> Result<PathBuf, Failure> {
-    let chosen = std::env::var_os("FERRULE_HOME").filter(|path| !path.is_empty()).map(PathBuf::from);
-    let folder = chosen.or_else(|| Some(choose_native_strategy().ok()?.data_dir().join("ferrule")));
+    let folder = chosen_folder().or_else(|| Some(choose_native_strategy().ok()?.data_dir().join("ferrule")));
     folder.ok_or_else(|| Exit::Usage.because("There is no home folder to keep state in; set FERRULE_HOME"))
 }
 
@@ -27,10 +30,16 @@ pub fn use_store(url: String) {
     STORE_URL.get_or_init(|| url);
 }
 
+pub fn store_url() -> Option<&'static String> {
+    STORE_URL.get().filter(|url| !url.is_empty())
+}
+
 /// The server that `--store` names.
 pub fn store_server() -> Result<Option<PostgresServer>, Failure> {
-    let url = STORE_URL.get().filter(|url| !url.is_empty());
-    url.map(|url| PostgresServer::parse(url)).transpose().map_err(|why| Exit::Usage.because(format!("--store: {why}")))
+    store_url()
+        .map(|url| PostgresServer::parse(url))
+        .transpose()
+        .map_err(|why| Exit::Usage.because(format!("--store: {why}")))
 }
 
 pub fn store() -> Result<Store, Failure> {

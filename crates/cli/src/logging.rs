@@ -1,21 +1,22 @@
 //! The log, on stderr. It repeats what servers say, so it is kept free of our secrets and of control characters.
 
-use std::{io::Write, sync::OnceLock};
+use std::io::Write;
 
 use mcp_ferrule_gateway::Audit;
+use parking_lot::RwLock;
 use tracing_subscriber::{filter::Targets, prelude::*};
 
 use crate::terminal::harmless;
 
-static SECRETS: OnceLock<Audit> = OnceLock::new();
+static RECORDS: RwLock<Vec<Audit>> = RwLock::new(Vec::new());
 
 /// From now on, what `audit` keeps out of the record stays out of the log too.
 pub fn redact_like(audit: &Audit) {
-    let _ = SECRETS.set(audit.clone());
+    RECORDS.write().push(audit.clone());
 }
 
 pub fn safe(text: &str) -> String {
-    harmless(&SECRETS.get().map_or_else(|| text.to_owned(), |audit| audit.without_secrets(text)))
+    harmless(&RECORDS.read().iter().fold(text.to_owned(), |text, audit| audit.without_secrets(&text)))
 }
 
 /// Each write is one whole event.

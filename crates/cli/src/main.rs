@@ -4,17 +4,18 @@ mod commands;
 mod exit;
 mod home;
 mod logging;
+mod platform;
 mod settings;
 mod sources;
 mod terminal;
 
 use std::{process::ExitCode, time::Duration};
 
-use clap::{Parser, Subcommand};
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 use tokio::runtime::Builder;
 
 use crate::{
-    commands::{agent, approve, audit, console, doctor, inspect, login, model, serve, stats},
+    commands::{agent, approve, audit, console, doctor, inspect, login, model, serve, setup, stats},
     exit::Failure,
 };
 
@@ -44,6 +45,9 @@ enum Command {
     /// Be an MCP server for the sources
     #[command(after_help = "Example: ferrule serve --db shop.db")]
     Serve(serve::Serve),
+    /// Print the entry for an MCP client's config, or write it and move the client's servers behind Ferrule
+    #[command(after_help = "Example: ferrule setup cursor --db shop.db --write")]
+    Setup(setup::Setup),
     /// List the tools
     #[command(after_help = "Example: ferrule tools -- npx -y @modelcontextprotocol/server-everything")]
     Tools(inspect::Inspect),
@@ -92,15 +96,22 @@ enum Command {
     /// Sign in to a server that uses OAuth, and keep its tokens
     #[command(after_help = "Example: ferrule login https://mcp.example.com/mcp")]
     Login(login::Login),
-    /// Check the sources, and what a database account could do besides reading
+    /// Check the sources, the store and the models, and say how to mend what fails
     #[command(after_help = "Example: ferrule doctor --db postgres://app@localhost/shop")]
     Doctor(doctor::Doctor),
+    /// Print the script that completes these commands in a shell
+    #[command(after_help = "Example: ferrule completions fish > ~/.config/fish/completions/ferrule.fish")]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
 }
 
 impl Command {
-    async fn run(self) -> Result<(), Failure> {
+    async fn run(self, given: &ArgMatches) -> Result<(), Failure> {
         match self {
             Command::Serve(serve) => serve.run().await,
+            Command::Setup(setup) => setup.run(given).await,
             Command::Tools(inspect) => inspect.tools().await,
             Command::Call(invoke) => invoke.call().await,
             Command::Resources(inspect) => inspect.resources().await,
@@ -118,19 +129,47 @@ impl Command {
             Command::Model(model) => model.run().await,
             Command::Login(login) => login.run().await,
             Command::Doctor(doctor) => doctor.run().await,
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "ferrule", &mut script);
+                terminal::write(&script)
+            }
         }
     }
 }
 
 fn main() -> ExitCode {
-    let Cli { command, store } = Cli::parse();
+    let matches = Cli::command().get_matches();
+    let Cli { command, store } = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     store.into_iter().for_each(home::use_store);
-    logging::start(if matches!(command, Command::Serve(_)) { "warn,ferrule=info,mcp_ferrule=info" } else { "warn" });
+    logging::start(match command {
+        Command::Serve(_) => "warn,ferrule=info,mcp_ferrule=info",
+        // Its report has all that the log would.
+        Command::Doctor(_) => "error",
+        _ => "warn",
+    });
     let has_one_core = std::thread::available_parallelism().is_ok_and(|cores| cores.get() == 1);
     let mut runtime = if has_one_core { Builder::new_current_thread() } else { Builder::new_multi_thread() };
     let runtime = runtime.enable_all().build().expect("the runtime starts");
-    let outcome = runtime.block_on(command.run());
+    let outcome = runtime.block_on(command.run(matches.subcommand().map_or(&matches, |(_, own)| own)));
     // Dropping the tasks kills any child that is left. A blocking call that will not stop is not waited for.
     runtime.shutdown_timeout(Duration::from_millis(200));
     outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_command_s_help_has_an_example_that_parses() {
+        fn check(command: &clap::Command) {
+            let help = command.get_after_help().unwrap_or_else(|| panic!("{command} has no example")).to_string();
+            let words = shlex::split(help.strip_prefix("Example: ").unwrap().split(" > ").next().unwrap()).unwrap();
+            assert!(words.contains(&command.to_string()), "{help}");
+            Cli::try_parse_from(words).map(drop).unwrap_or_else(|why| panic!("{help}: {why}"));
+            command.get_subcommands().for_each(check);
+        }
+        Cli::command().get_subcommands().for_each(check);
+    }
 }

@@ -1,6 +1,9 @@
 //! Output. Text from tools and servers stays text: it cannot move the cursor, set colours or reorder a line.
 
-use std::{fmt::Write as _, io::Write};
+use std::{
+    fmt::Write as _,
+    io::{IsTerminal, Write},
+};
 
 use mcp_ferrule::{Json, model::Content};
 
@@ -21,6 +24,11 @@ pub fn harmless(text: &str) -> String {
 /// `text` such that it cannot pass for several lines of ours. `print` takes care of the rest.
 pub fn one_line(text: &str) -> String {
     text.replace('\n', "\\n")
+}
+
+/// Whether there is a person to ask.
+pub fn is_interactive() -> bool {
+    std::io::stdin().is_terminal()
 }
 
 /// Asks a person, and gives the first letter of the answer if it is one of `letters`.

@@ -131,7 +131,7 @@ impl Store {
         let sql = "INSERT INTO audit (time, caller, conversation, client, method, server, tool, arguments, decision, decided_by,
                                       trace, outcome, duration_us, tokens, saved, result)
                    VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16)";
-        let (written, store) = (self.run(sql, values), self.clone());
+        let (written, store) = (self.worker.write_row(sql, values.into()), self.clone());
         async { written.await.map(|done| done.last_id).inspect(|id| store.sample_behind(*id)) }
     }
 
@@ -145,10 +145,7 @@ impl Store {
             ending.saved.into(),
             ending.result.into(),
         ];
-        let written = self.run(
-            "UPDATE audit SET outcome = ?2, duration_us = ?3, tokens = ?4, saved = ?5, result = ?6 WHERE id = ?1 AND time >= 0",
-            values,
-        );
+        let written = self.worker.write_row("UPDATE audit SET outcome = ?2, duration_us = ?3, tokens = ?4, saved = ?5, result = ?6 WHERE id = ?1 AND time >= 0", values.into());
         async { written.await.map(drop) }
     }
 

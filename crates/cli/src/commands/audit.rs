@@ -50,6 +50,7 @@ pub struct Audit {
 #[derive(Subcommand)]
 enum Action {
     /// Delete old records
+    #[command(after_help = "Example: ferrule audit prune --before 90d")]
     Prune {
         /// A date, a time, or so long ago, such as 90d
         #[arg(long, visible_alias = "older-than", value_name = "WHEN", value_parser = moment)]

@@ -1,25 +1,53 @@
-//! `ferrule doctor`
+//! `ferrule doctor`: each check stands alone, so that one failure hides no other.
 
 use clap::Args;
-use mcp_ferrule::Client;
+use futures_util::future::join_all;
+use mcp_ferrule::{Auth, Client, nearest};
 use mcp_ferrule_db::Database;
 use mcp_ferrule_gateway::Mode;
+use mcp_ferrule_search::Encoder;
 
+use super::agent::ProviderFlags;
 use crate::{
     exit::{Exit, Failure},
-    settings::Flags,
-    sources::Sources,
+    home,
+    logging::safe,
+    settings::{BuiltIn, Flags, Launch, Server, Settings, Stamps},
+    sources::{Sources, built_in},
     terminal::print,
 };
 
 #[derive(Args)]
 pub struct Doctor {
     #[command(flatten)]
+    provider: ProviderFlags,
+    #[command(flatten)]
     sources: Flags,
 }
 
+/// What was checked, and what was found. A failure says how to mend it.
+struct Check(String, Result<String, String>);
+
+async fn store() -> Result<Check, Failure> {
+    let (place, advice) = match home::store_server()? {
+        Some(server) => {
+            (server.to_string(), "Check that the server runs, and that the account may create the schema `ferrule`.")
+        }
+        None => (
+            home::folder()?.display().to_string(),
+            "Make that folder writable, free some space, or set FERRULE_HOME to another.",
+        ),
+    };
+    let checked = home::store()?.check().await.map(|()| "ok: it can be written".into());
+    Ok(Check(format!("Store ({place})"), checked.map_err(|why| format!("{why}\n{advice}"))))
+}
+
 async fn examine(database: &Database) -> Result<String, String> {
-    let found = database.diagnose().await?;
+    let found = database.diagnose().await.map_err(|why| {
+        // The rest of the message is advice for a model.
+        let cause = why.lines().next().unwrap_or_default();
+        format!("{cause}\nCheck that the server runs, and the URL's host, port, account and sslmode.")
+    })?;
     let mut report = format!("ok: {}, {} tables and views", found.server, found.tables);
     if found.account.is_empty() {
         return Ok(report + "\nThe file is opened read-only.");
@@ -33,35 +61,131 @@ async fn examine(database: &Database) -> Result<String, String> {
     Ok(format!("{report}\n{advice}\n\n{}", found.reader_account))
 }
 
+async fn database(source: &str, wanted: &BuiltIn) -> Check {
+    match Database::open(source, &wanted.query.for_databases()) {
+        Ok(database) => {
+            let examined = examine(&database).await;
+            database.close().await;
+            Check(format!("Database {} ({})", database.name(), database.location()), examined)
+        }
+        Err(why) => Check("Database".into(), Err(why)),
+    }
+}
+
+fn other_built_in(wanted: &BuiltIn) -> impl Iterator<Item = Check> {
+    let parts = [
+        ("Basics", BuiltIn { basics: wanted.basics, ..BuiltIn::default() }),
+        ("Files", BuiltIn { files: wanted.files.clone(), ..BuiltIn::default() }),
+        ("Fetch", BuiltIn { fetch: wanted.fetch.clone(), ..BuiltIn::default() }),
+    ];
+    let wanted = parts.into_iter().filter(|(_, part)| *part != BuiltIn::default());
+    wanted.map(|(name, part)| Check(name.into(), built_in::open(&part).map(|_| "ok".into())))
+}
+
+async fn server(flags: &Flags, settings: &Settings, server: &Server) -> Check {
+    let alone = Settings {
+        built_in: BuiltIn::default(),
+        servers: vec![server.clone()],
+        notices: Vec::new(),
+        ..settings.clone()
+    };
+    let count_tools = async {
+        server.launch.as_ref().map_err(|why| Exit::Usage.because(why))?;
+        let sources = Sources::with_settings(flags, alone, Stamps::default(), Mode::Person).await?;
+        let listed = async {
+            sources.servers().await.into_iter().try_for_each(|(_, started)| started)?;
+            Client::local(sources.service.clone()).connect().await?.tools().await
+        };
+        let listed = listed.await;
+        sources.close().await;
+        Ok::<_, Failure>(format!("ok: {} tools", listed?.len()))
+    };
+    let advice = match &server.launch {
+        Ok(Launch::Command { .. }) => "\nRun its command by hand to see more, and check its `env`.",
+        Ok(Launch::Url { .. }) => "\nCheck its URL and headers, and that it runs.",
+        Err(_) => "",
+    };
+    let explain =
+        |failure: Failure| format!("{}{advice}", failure.message.rsplit("started again. ").next().unwrap_or_default());
+    Check(format!("Server {}", server.name), count_tools.await.map_err(explain))
+}
+
+async fn issuer(url: &str) -> Check {
+    let checked = async { Auth::issuer(url, url)?.check().await.map(|()| "ok: it publishes its keys".into()) };
+    Check(
+        "Issuer".into(),
+        checked.await.map_err(|why| format!("{why}\nCheck `issuer`: it must be the `iss` of the tokens.")),
+    )
+}
+
+fn search_model(settings: &Settings) -> Check {
+    let found = match &settings.rules.search.model {
+        None => Ok("ok: none is wanted, so search goes by words".into()),
+        Some(model) if model.is_there() => Encoder::load(&model.folder)
+            .map(|_| format!("ok: {}", model.folder.display()))
+            .map_err(|why| format!("{why}\nDelete {}, and run `ferrule model pull`.", model.folder.display())),
+        Some(_) => Ok("not downloaded: it is needed only past 20 tools. `ferrule model pull` gets it now.".into()),
+    };
+    Check("Model for tool search".into(), found)
+}
+
+async fn agent_model(flags: &ProviderFlags) -> Check {
+    let found = async {
+        if !flags.is_set_up() {
+            return Ok("not set up: only `ask`, `chat` and `eval` need one. Set DEEPSEEK_API_KEY, or give --base-url and --model.".into());
+        }
+        let (provider, _) = flags.open().map_err(|failure| failure.message)?;
+        match provider
+            .models()
+            .await
+            .map_err(|why| format!("{why}\nCheck --base-url, and the key in the variable of --api-key-env."))?
+        {
+            // A server of one model takes any name.
+            Some(models)
+                if models.len() > 1
+                    && !models
+                        .iter()
+                        .any(|it| it.trim_end_matches(":latest") == provider.model || *it == provider.model) =>
+            {
+                let names = models.iter().map(String::as_str);
+                let some: Vec<_> = nearest(&provider.model, names.clone()).into_iter().chain(names).take(5).collect();
+                Err(format!(
+                    "It has no model {}\nSet --model to one that it has, such as {}.",
+                    provider.model,
+                    some.join(", ")
+                ))
+            }
+            Some(_) => Ok(format!("ok: {}", provider.model)),
+            None => Ok("ok: it answers, but does not list its models".into()),
+        }
+    };
+    Check("Model for the agent".into(), found.await)
+}
+
 impl Doctor {
     pub async fn run(self) -> Result<(), Failure> {
-        let opened = Sources::open(&self.sources, Mode::Person).await?;
-        let examined = async {
-            let mut failures = 0;
-            for database in opened.databases() {
-                let report = examine(database).await.unwrap_or_else(|why| {
-                    failures += 1;
-                    // The rest of the message is advice for a model.
-                    let cause = why.lines().next().unwrap_or_default();
-                    format!(
-                        "failed: {cause}\nCheck that the server runs, and the URL's host, port, account and sslmode."
-                    )
-                });
-                print(&format!("Database {} ({})\n{report}\n\n", database.name(), database.location()))?;
-            }
-            for (name, started) in opened.servers().await {
-                failures += usize::from(started.is_err());
-                print(&format!(
-                    "Server {name}\n{}\n\n",
-                    started.map_or_else(|why| format!("failed: {why}"), |()| "ok".into())
-                ))?;
-            }
-            let tools = Client::local(opened.service.clone()).connect().await?.tools().await?;
-            print(&format!("The sources offer {} tools.", tools.len()))?;
-            if failures == 0 { Ok(()) } else { Err(Exit::Unavailable.because("")) }
-        };
-        let outcome = examined.await;
-        opened.close().await;
-        outcome
+        let settings = Settings::load(&self.sources, &mut Stamps::default()).map_err(|why| Exit::Usage.because(why))?;
+        let (mut checks, servers, issuer, agent_model) = tokio::join!(
+            join_all(settings.built_in.databases.iter().map(|source| database(source, &settings.built_in))),
+            join_all(settings.servers.iter().map(|it| server(&self.sources, &settings, it))),
+            join_all(settings.auth.issuer.as_deref().map(issuer)),
+            agent_model(&self.provider),
+        );
+        checks.extend(other_built_in(&settings.built_in).chain(servers));
+        if checks.is_empty() {
+            checks.push(Check(
+                "Sources".into(),
+                Ok("none: name those to check as for `serve`, with --db or --config.".into()),
+            ));
+        }
+        checks.extend(settings.notices.iter().map(|notice| Check("Config".into(), Ok(format!("warning: {notice}")))));
+        checks.extend(issuer.into_iter().chain([store().await?, search_model(&settings), agent_model]));
+        for Check(what, found) in &checks {
+            print(&safe(&format!("{what}\n{}\n\n", found.clone().unwrap_or_else(|why| format!("failed: {why}")))))?;
+        }
+        match checks.iter().filter(|Check(_, found)| found.is_err()).count() {
+            0 => print("All is well."),
+            count => Err(Exit::Unavailable.because(format!("{count} of {} checks failed", checks.len()))),
+        }
     }
 }

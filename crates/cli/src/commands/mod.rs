@@ -9,4 +9,5 @@ pub mod inspect;
 pub mod login;
 pub mod model;
 pub mod serve;
+pub mod setup;
 pub mod stats;

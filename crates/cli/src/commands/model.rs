@@ -15,6 +15,7 @@ use crate::{
 #[derive(Subcommand)]
 pub enum Model {
     /// Download the model that tool search ranks by, and try it out
+    #[command(after_help = "Example: ferrule model pull multilingual")]
     Pull {
         /// english, multilingual, or OWNER/NAME on Hugging Face [default: the one that is set, or english]
         name: Option<String>,
@@ -27,7 +28,8 @@ pub enum Model {
 impl Model {
     pub async fn run(self) -> Result<(), Failure> {
         let (Model::Pull { name, config }, mut flags) = (self, Flags::default());
-        (flags.search_model, flags.config) = (name.or(std::env::var("FERRULE_SEARCH_MODEL").ok()), config);
+        (flags.search_model, flags.config) =
+            (name.or(std::env::var("FERRULE_SEARCH_MODEL").ok()), config.into_iter().collect());
         let settings = Settings::load(&flags, &mut Stamps::default()).map_err(|why| Exit::Usage.because(why))?;
         let model =
             settings.rules.search.model.ok_or_else(|| Exit::Usage.because("The model is set to none; name one"))?;

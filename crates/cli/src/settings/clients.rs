@@ -8,7 +8,7 @@ use super::{
     Launch, Server,
     own::Permits,
     reader::{Reader, parse_toml},
-    variables::{Scope, from_environment, read_env_file},
+    variables::{Scope, from_environment, read_env_file, workspace_of},
 };
 
 /// Where clients differ in what one spelling means.
@@ -65,7 +65,10 @@ pub(super) fn load(path: &Path, text: &str, permits: &Permits, reader: &mut Read
     let is_gemini = path.to_string_lossy().contains(".gemini")
         || path.file_name().is_some_and(|name| name.to_string_lossy().contains("gemini"))
         || entries.iter().any(|(_, fields, _)| has_gemini_key(fields));
-    let scope = Scope { has_bare_variables: is_gemini, ..Scope::of(path) };
+    let scope = Scope {
+        has_bare_variables: is_gemini,
+        workspace: reader.workspace.clone().unwrap_or_else(|| workspace_of(path)),
+    };
     let has = |list: &Value, name: &str| list.as_array().map(|names| names.iter().any(|listed| listed == name));
     let is_off = |name: &str| {
         let lists_of_off = [&root["mcp"]["excluded"], &root["projects"][&here]["disabledMcpServers"]];

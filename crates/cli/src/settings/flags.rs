@@ -18,9 +18,12 @@ pub struct Flags {
     /// A PostgreSQL, MySQL or MariaDB URL, or a SQLite file, read-only; repeat it for several
     #[arg(long, value_name = "[NAME=]URL_OR_PATH", env = "FERRULE_DB", hide_env_values = true)]
     db: Vec<String>,
-    /// The servers in an MCP client's config file, or a ferrule.toml
+    /// The servers in an MCP client's config file, or a ferrule.toml; repeat it for several
     #[arg(long, value_name = "FILE")]
-    pub config: Option<PathBuf>,
+    pub config: Vec<PathBuf>,
+    /// What ${workspaceFolder} and relative paths in a client's config refer to [default: its folder]
+    #[arg(long, value_name = "DIR", requires = "config")]
+    pub workspace: Option<PathBuf>,
     /// A calculator, the time, and counts of words
     #[arg(long)]
     basics: bool,

@@ -42,16 +42,19 @@ fn names_config(words: &[OsString], folder: &Path, configs: &[PathBuf]) -> bool 
 }
 
 pub(super) fn skip_ourselves(
-    config: &Path,
+    own_configs: &[PathBuf],
     servers: &mut Vec<Server>,
     notices: &mut Vec<String>,
 ) -> Result<(), String> {
     let mut configs: Vec<_> = std::env::var_os(ANCESTORS).iter().flat_map(std::env::split_paths).collect();
-    let config = config.canonicalize().unwrap_or(config.to_owned());
-    if configs.contains(&config) {
+    if own_configs.is_empty() {
+        return Ok(());
+    }
+    let own: Vec<_> = own_configs.iter().map(|config| config.canonicalize().unwrap_or(config.clone())).collect();
+    if let Some(config) = own.iter().find(|config| configs.contains(config)) {
         return Err(format!("A server in {} starts Ferrule on that same file; remove its entry", config.display()));
     }
-    configs.push(config);
+    configs.extend(own);
     let chain = std::env::join_paths(&configs).unwrap_or_default().to_string_lossy().into_owned();
     servers.retain_mut(|server| {
         let Ok(Launch::Command { words, env, cwd }) = &mut server.launch else { return true };

@@ -24,7 +24,7 @@ pub use self::{
     reader::{Stamps, read_text},
     secrets::secrets_in,
     team::{AuthFlags, AuthSettings},
-    variables::read_variable,
+    variables::{input_variable, read_variable, workspace_of},
 };
 
 use crate::home;
@@ -39,7 +39,7 @@ pub struct Settings {
     /// How long a server may be silent, unless its entry says.
     pub timeout: Option<Duration>,
     /// The name that `rules` gets its model from.
-    search_model: Option<String>,
+    pub search_model: Option<String>,
     /// How long the audit record is kept. Without it, nothing is deleted.
     pub keep_days: Option<u32>,
     /// The values of variables that were filled in.
@@ -135,18 +135,23 @@ impl Settings {
     /// that was looked at, even after an error.
     pub fn load(flags: &Flags, stamps: &mut Stamps) -> Result<Self, String> {
         let mut settings = Settings::default();
-        if let Some(path) = &flags.config {
-            let mut reader = reader::Reader::new(stamps);
+        let mut reader = reader::Reader::new(stamps, flags.workspace.clone());
+        let (mut paths, mut imported, mut has_own) = (Vec::new(), Vec::new(), false);
+        for path in &flags.config {
             let path = std::path::absolute(path).map_err(|why| format!("--config: {why}"))?;
             let text = reader.text(&path)?;
-            if own::is_own(&path, &text) {
-                settings = own::load(&path, &text, &mut reader)?;
+            if !own::is_own(&path, &text) {
+                imported.extend(clients::load(&path, &text, &own::Permits::default(), &mut reader)?);
+            } else if std::mem::replace(&mut has_own, true) {
+                return Err("--config takes one ferrule.toml, besides any number of clients' configs".into());
             } else {
-                settings.servers = clients::load(&path, &text, &own::Permits::default(), &mut reader)?;
+                settings = own::load(&path, &text, &mut reader)?;
             }
-            loop_check::skip_ourselves(&path, &mut settings.servers, &mut reader.notices)?;
-            (settings.secrets, settings.notices) = (reader.secrets, reader.notices);
+            paths.push(path);
         }
+        settings.servers = clients::without_repeats([settings.servers, imported].concat(), &mut reader.notices);
+        loop_check::skip_ourselves(&paths, &mut settings.servers, &mut reader.notices)?;
+        (settings.secrets, settings.notices) = (reader.secrets, reader.notices);
         flags.add_to(&mut settings)?;
         settings.secrets.extend(settings.auth.tokens.values().cloned());
         let (name, cache) =

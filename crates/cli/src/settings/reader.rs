@@ -31,6 +31,8 @@ impl Stamps {
 /// Gathers what reading the settings turns up on the side.
 pub(super) struct Reader<'a> {
     stamps: &'a mut Stamps,
+    /// Replaces the workspace of clients' configs.
+    pub workspace: Option<PathBuf>,
     pub secrets: Vec<String>,
     pub notices: Vec<String>,
     /// The servers that their client's file leaves out.
@@ -38,9 +40,9 @@ pub(super) struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(stamps: &'a mut Stamps) -> Self {
+    pub fn new(stamps: &'a mut Stamps, workspace: Option<PathBuf>) -> Self {
         stamps.0.clear();
-        Reader { stamps, secrets: Vec::new(), notices: Vec::new(), switched_off: Vec::new() }
+        Reader { stamps, workspace, secrets: Vec::new(), notices: Vec::new(), switched_off: Vec::new() }
     }
 
     pub fn text(&mut self, path: &Path) -> Result<String, String> {

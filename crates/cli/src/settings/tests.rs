@@ -42,7 +42,7 @@ fn the_samples_load_as_their_clients_mean_them() {
     for sample in wanted.split("\n\n") {
         let (name, wanted) = sample.split_once('\n').unwrap();
         let mut flags = Flags::default();
-        flags.config = Some(folder.join(name));
+        flags.config.push(folder.join(name));
         let settings = Settings::load(&flags, &mut Stamps::default()).unwrap();
         let loaded: Vec<_> = settings.servers.iter().map(describe).chain(settings.notices).collect();
         assert_eq!(loaded.join("\n").replace(folder.to_str().unwrap(), "W"), wanted.trim_end(), "{name}");

@@ -52,15 +52,21 @@ fn home() -> Result<PathBuf, String> {
     etcetera::home_dir().map_err(|_| "There is no home folder".to_owned())
 }
 
+/// The folder of a config file, or the one above a client's hidden folder.
+pub fn workspace_of(file: &Path) -> PathBuf {
+    let folder = file.parent().unwrap_or(file);
+    let is_hidden = [".vscode", ".cursor", ".gemini", ".codex", ".zed"].iter().any(|name| folder.ends_with(name));
+    folder.parent().filter(|_| is_hidden).unwrap_or(folder).to_owned()
+}
+
+/// The variable that stands for `${input:ID}`.
+pub fn input_variable(id: &str) -> String {
+    format!("FERRULE_INPUT_{}", id.to_ascii_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_"))
+}
+
 impl Scope {
-    /// The workspace is the folder of the file, or the one above a client's hidden folder.
     pub fn of(file: &Path) -> Self {
-        let folder = file.parent().unwrap_or(file);
-        let is_hidden = [".vscode", ".cursor", ".gemini", ".codex", ".zed"].iter().any(|name| folder.ends_with(name));
-        Scope {
-            workspace: folder.parent().filter(|_| is_hidden).unwrap_or(folder).to_owned(),
-            has_bare_variables: false,
-        }
+        Scope { workspace: workspace_of(file), has_bare_variables: false }
     }
 
     pub fn fill(&self, text: &str, reader: &mut Reader) -> Result<String, String> {
@@ -72,10 +78,7 @@ impl Scope {
             ("pathSeparator" | "/", "") => shown(std::path::MAIN_SEPARATOR_STR.as_ref()),
             ("env", name) => from_environment(name, &mut reader.secrets),
             ("input", id) => {
-                let name = format!(
-                    "FERRULE_INPUT_{}",
-                    id.to_ascii_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_")
-                );
+                let name = input_variable(id);
                 from_environment(&name, &mut reader.secrets)
                     .map_err(|_| format!("It needs the input {id}; put it in the environment variable {name}"))
             }

@@ -11,7 +11,7 @@ use serde_json::Value;
 use crate::settings::BuiltIn;
 
 #[derive(Default)]
-pub(super) struct Opened {
+pub struct Opened {
     pub databases: Vec<Database>,
     pub servers: Vec<(&'static str, Server, Traits)>,
 }
@@ -36,7 +36,7 @@ impl Opened {
     }
 }
 
-pub(super) fn open(wanted: &BuiltIn) -> Result<Opened, String> {
+pub fn open(wanted: &BuiltIn) -> Result<Opened, String> {
     let private = || Traits { is_private: true, ..Traits::default() };
     let trusted = || Traits { is_trusted: true, ..Traits::default() };
     let (limits, mut servers, mut shown) = (wanted.query.for_databases(), Vec::new(), serde_json::Map::new());

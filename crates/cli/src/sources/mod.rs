@@ -1,6 +1,6 @@
 //! Opens what the settings name, as one audited service, and keeps it in step with the config files.
 
-mod built_in;
+pub mod built_in;
 mod callers;
 mod remote;
 
@@ -47,11 +47,16 @@ impl Sources {
     pub async fn open(flags: &Flags, mode: Mode) -> Result<Self, Failure> {
         let mut stamps = Stamps::default();
         let settings = Settings::load(flags, &mut stamps).map_err(|why| Exit::Usage.because(why))?;
-        if flags.config.is_none() && settings.servers.is_empty() && !settings.has_built_in() {
+        if flags.config.is_empty() && settings.servers.is_empty() && !settings.has_built_in() {
             return Err(
                 Exit::Usage.because("Name a source: --db, --config, --basics, --files, --fetch, --url or -- COMMAND")
             );
         }
+        Self::with_settings(flags, settings, stamps, mode).await
+    }
+
+    /// Opens `settings`, which may be a part of what `flags` name.
+    pub async fn with_settings(flags: &Flags, settings: Settings, stamps: Stamps, mode: Mode) -> Result<Self, Failure> {
         let store = home::store()?;
         let audit = Audit::new(store.clone());
         audit.redact(home::store_server()?.iter().flat_map(|server| secrets_in("password", server.password())));
@@ -75,7 +80,7 @@ impl Sources {
         };
         sources.check_callers(&settings).map_err(|why| Exit::Usage.because(why))?;
         // A bridge does not keep callers apart.
-        let is_plain = sources.flags.config.is_none() && !settings.has_built_in() && !settings.auth.is_on();
+        let is_plain = sources.flags.config.is_empty() && !settings.has_built_in() && !settings.auth.is_on();
         let started = match &settings.servers[..] {
             [_] if mode != Mode::Guarded && is_plain => sources.start_bridge(settings).await,
             _ => sources.start_gateway(settings).await,
@@ -173,7 +178,7 @@ impl Sources {
         }
     }
 
-    pub fn databases(&self) -> &[Database] {
+    fn databases(&self) -> &[Database] {
         &self.built_in.databases
     }
 
@@ -191,7 +196,7 @@ impl Sources {
 
     /// Reloads the config files when they change, and deletes records that are past their time.
     pub async fn maintain(&mut self) -> Infallible {
-        if self.flags.config.is_none() {
+        if self.flags.config.is_empty() {
             return std::future::pending().await;
         }
         let (mut last_seen, mut next_pruning) = (self.stamps.clone(), Instant::now());

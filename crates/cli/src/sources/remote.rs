@@ -49,7 +49,7 @@ pub(super) async fn target(server: &Server, audit: &Audit) -> Result<Target, Str
 }
 
 async fn run_helper(script: &str) -> Result<BTreeMap<String, String>, String> {
-    let (shell, flag) = if cfg!(windows) { ("cmd", "/C") } else { ("sh", "-c") };
+    let [shell, flag] = crate::platform::SHELL;
     let mut command = tokio::process::Command::new(shell);
     let output = tokio::time::timeout(
         HELPER_TIME,

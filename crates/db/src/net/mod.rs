@@ -71,6 +71,16 @@ impl Socket {
         }
     }
 
+    /// The next `count` bytes, if they have arrived.
+    pub fn buffered(&self, count: usize) -> Option<&[u8]> {
+        self.buffer.get(..count)
+    }
+
+    /// Passes over bytes that are [`Socket::buffered`].
+    pub fn skip(&mut self, count: usize) {
+        self.buffer.advance(count);
+    }
+
     /// The next `N` bytes, which stay unread.
     pub async fn peek<const N: usize>(&mut self) -> io::Result<[u8; N]> {
         loop {

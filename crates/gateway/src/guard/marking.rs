@@ -50,12 +50,13 @@ impl Boundary {
         static KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
         static COUNT: AtomicU64 = AtomicU64::new(0);
         let id = KEY.hash_one(COUNT.fetch_add(1, Ordering::Relaxed)) >> 16;
-        let name: String =
-            source.chars().map(|c| if c.is_alphanumeric() || "-. ".contains(c) { c } else { '_' }).take(64).collect();
-        Boundary {
-            before: format!("<untrusted-{id:012x} source=\"{name}\">\n"),
-            after: format!("\n</untrusted-{id:012x}>"),
-        }
+        let tag = format!("untrusted-{id:012x}");
+        let mut before = String::with_capacity(128);
+        before.extend(["<", &tag, " source=\""]);
+        before.extend(
+            source.chars().map(|c| if c.is_alphanumeric() || matches!(c, '-' | '.' | ' ') { c } else { '_' }).take(64),
+        );
+        Boundary { before: before + "\">\n", after: ["\n</", &tag, ">"].concat() }
     }
 
     /// `holder` with its `text` wrapped, and that of any resource in it.

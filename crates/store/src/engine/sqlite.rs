@@ -40,6 +40,14 @@ impl Engine for Sqlite {
         self.connection = Some(connection);
         Ok(done)
     }
+
+    fn run_at_once(&mut self, job: &Job) -> Option<Done> {
+        let connection = self.connection.as_ref()?;
+        connection.busy_timeout(Duration::ZERO).ok()?;
+        let done = run_batch(connection, std::slice::from_ref(job));
+        let _ = connection.busy_timeout(LOCK_TIME);
+        done.ok()?.pop()
+    }
 }
 
 fn run_batch(connection: &Connection, batch: &[Job]) -> rusqlite::Result<Vec<Done>> {

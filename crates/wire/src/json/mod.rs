@@ -28,7 +28,7 @@ enum Storage {
     Shared(Bytes),
 }
 
-const SHORT: usize = 23;
+const SHORT: usize = 46;
 
 impl Json {
     /// `null`
@@ -186,8 +186,13 @@ impl Json {
         match &self.0 {
             Storage::Shared(bytes) if span.len() > SHORT => Json::shared(bytes.slice(span)),
             _ => {
-                let mut short = [0; SHORT];
-                short[..span.len()].copy_from_slice(&self.bytes()[span.clone()]);
+                // What follows the value comes along, as a copy of fixed length is the quickest.
+                let rest = &self.bytes()[span.start..];
+                let short = rest.first_chunk().copied().unwrap_or_else(|| {
+                    let mut short = [0; SHORT];
+                    short[..rest.len()].copy_from_slice(rest);
+                    short
+                });
                 Json(Storage::Short(span.len() as u8, short))
             }
         }

@@ -124,7 +124,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// Passes over the string that starts here, and tells whether it has escapes.
-    #[inline]
+    #[inline(always)]
     fn string(&mut self) -> Result<bool, Syntax> {
         let (end, escaped) = find_end(self.text.as_bytes(), self.at + 1).map_err(Syntax)?;
         self.at = end + 1;

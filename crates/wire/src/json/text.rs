@@ -31,8 +31,18 @@ fn specials_at(bytes: &[u8], at: usize) -> u32 {
 
 /// From just inside a string's opening quote, finds its closing one, and tells whether it has escapes. The error is
 /// the offset of what may not be in a string.
-#[inline]
+#[inline(always)]
 pub(super) fn find_end(bytes: &[u8], start: usize) -> Result<(usize, bool), usize> {
+    // Most strings are short and plain.
+    match bytes.get(start..).and_then(<[_]>::first_chunk).map(|block| start + specials(block).trailing_zeros() as usize)
+    {
+        Some(first) if bytes.get(first) == Some(&b'"') => Ok((first, false)),
+        _ => find_distant_end(bytes, start),
+    }
+}
+
+#[inline(never)]
+fn find_distant_end(bytes: &[u8], start: usize) -> Result<(usize, bool), usize> {
     let (mut block, mut next) = (start, start);
     loop {
         let mut found = specials_at(bytes, block);

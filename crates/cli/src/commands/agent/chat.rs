@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 
 use super::{AgentFlags, Session};
 use crate::{
-    exit::{Exit, Failure, interrupted, terminated},
+    exit::{Exit, Failure, interrupted},
     home,
     terminal::{one_line, print},
 };
@@ -27,7 +27,7 @@ impl Chat {
         let chat = async |session: &Session| {
             tokio::select! {
                 biased;
-                () = terminated() => Err(Exit::Interrupted.because("")),
+                () = crate::platform::terminated() => Err(Exit::Interrupted.because("")),
                 ended = session.chat() => ended,
             }
         };

@@ -6,15 +6,18 @@ use mcp_ferrule::Error;
 use rustyline::{Behavior, Config, DefaultEditor, error::ReadlineError};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
-use crate::terminal::{harmless, one_line};
+use crate::{
+    platform::{TerminalModes, discard_typed_ahead, read_line},
+    terminal::{harmless, one_line},
+};
 
 #[derive(Clone)]
 pub(super) struct Keyboard {
     editor: Arc<Mutex<DefaultEditor>>,
     /// Held for all the fields of one form.
     pub floor: Arc<Mutex<()>>,
-    #[cfg(unix)]
-    modes: Option<rustix::termios::Termios>,
+    /// To leave the terminal as it was, even if we are stopped while a line is being edited.
+    pub modes: TerminalModes,
 }
 
 impl Keyboard {
@@ -24,17 +27,8 @@ impl Keyboard {
         Some(Keyboard {
             editor: Arc::new(Mutex::new(DefaultEditor::with_config(config?).ok()?)),
             floor: Arc::default(),
-            #[cfg(unix)]
-            modes: rustix::termios::tcgetattr(std::io::stdin()).ok(),
+            modes: TerminalModes::save(),
         })
-    }
-
-    /// Leaves the terminal as it was, even if we are stopped while a line is being edited.
-    pub fn restore(&self) {
-        #[cfg(unix)]
-        self.modes.iter().for_each(|modes| {
-            _ = rustix::termios::tcsetattr(std::io::stdin(), rustix::termios::OptionalActions::Now, modes)
-        });
     }
 
     pub async fn editor(&self) -> OwnedMutexGuard<DefaultEditor> {
@@ -49,26 +43,8 @@ impl Keyboard {
 
     /// The answer to a question. What was typed before it was shown does not count.
     pub async fn answer(&self, prompt: &str) -> Result<String, Error> {
-        #[cfg(unix)]
-        let _ = rustix::termios::tcflush(std::io::stdin(), rustix::termios::QueueSelector::IFlush);
+        discard_typed_ahead();
         eprint!("{}", harmless(&one_line(prompt)));
         read_line().await.map(|line| line.trim().to_owned()).ok_or_else(|| Error::internal("The user did not answer"))
     }
-}
-
-/// It reads only once a line is there, so that a question which is withdrawn takes no later input.
-#[cfg(unix)]
-async fn read_line() -> Option<String> {
-    use rustix::event::{PollFd, PollFlags, Timespec, poll};
-    let (stdin, mut line) = (std::io::stdin(), [0; 4096]);
-    while !poll(&mut [PollFd::new(&stdin, PollFlags::IN)], Some(&Timespec::default())).is_ok_and(|ready| ready > 0) {
-        tokio::time::sleep(std::time::Duration::from_millis(20)).await;
-    }
-    let length = rustix::io::read(&stdin, &mut line).ok().filter(|length| *length > 0)?;
-    Some(String::from_utf8_lossy(&line[..length]).into_owned())
-}
-
-#[cfg(not(unix))]
-async fn read_line() -> Option<String> {
-    tokio::task::spawn_blocking(|| std::io::stdin().lines().next()?.ok()).await.ok().flatten()
 }

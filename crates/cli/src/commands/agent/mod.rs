@@ -23,9 +23,12 @@ use crate::{
     sources::Sources,
 };
 
+const DEEPSEEK_KEY: &str = "DEEPSEEK_API_KEY";
+
+/// Which model to talk to.
 #[derive(Args)]
-#[command(next_help_heading = "Model")]
-struct AgentFlags {
+#[command(next_help_heading = "Model", about = None, long_about = None)]
+pub struct ProviderFlags {
     /// An OpenAI-compatible API [default: DeepSeek's]
     #[arg(long, value_name = "URL")]
     base_url: Option<String>,
@@ -35,6 +38,13 @@ struct AgentFlags {
     /// The variable that holds the key [default: DEEPSEEK_API_KEY for DeepSeek, and no key for others]
     #[arg(long, value_name = "NAME")]
     api_key_env: Option<String>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Model")]
+struct AgentFlags {
+    #[command(flatten)]
+    provider: ProviderFlags,
     /// The system prompt
     #[arg(long, value_name = "TEXT")]
     system: Option<String>,
@@ -74,11 +84,17 @@ impl Session {
     }
 }
 
-impl AgentFlags {
-    fn provider(&self) -> Result<(Provider, Option<String>), Failure> {
+impl ProviderFlags {
+    /// Whether the user has chosen any.
+    pub fn is_set_up(&self) -> bool {
+        self.base_url.is_some() || self.api_key_env.is_some() || read_variable(DEEPSEEK_KEY).is_ok()
+    }
+
+    /// The provider, and its key.
+    pub fn open(&self) -> Result<(Provider, Option<String>), Failure> {
         let url = self.base_url.as_deref().unwrap_or(Provider::DEEPSEEK_URL);
         let new = |key| Provider::new(url, &self.model, key).map_err(|why| Exit::Usage.because(why));
-        let variable = self.api_key_env.as_deref().or(new(None)?.is_deepseek().then_some("DEEPSEEK_API_KEY"));
+        let variable = self.api_key_env.as_deref().or(new(None)?.is_deepseek().then_some(DEEPSEEK_KEY));
         // Whoever has put the key itself here must not see it again in a log.
         if variable.is_some_and(|name| !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')) {
             return Err(Exit::Usage.because("--api-key-env takes the name of a variable, and not the key"));
@@ -87,14 +103,15 @@ impl AgentFlags {
         let key = key.map_err(|why| {
             Exit::Usage.because(format!("{why} to the API key, or name another provider with --base-url"))
         })?;
-        let mut provider = new(key.clone())?;
-        provider.parameters.extend(self.param.iter().cloned());
-        Ok((provider, key))
+        Ok((new(key.clone())?, key))
     }
+}
 
+impl AgentFlags {
     /// Opens a session for `work`, and closes it however that ends.
     async fn with_session(&self, work: impl AsyncFnOnce(&Session) -> Result<(), Failure>) -> Result<(), Failure> {
-        let (provider, key) = self.provider()?;
+        let (mut provider, key) = self.provider.open()?;
+        provider.parameters.extend(self.param.iter().cloned());
         let sources = Sources::open(&self.sources.with(&self.rules), Mode::Guarded).await?;
         sources.audit.redact(key);
         let (keyboard, gateway) = (Keyboard::open(), sources.gateway.clone());
@@ -113,7 +130,7 @@ impl AgentFlags {
         let client = host::answering(Client::local(sources.service.clone()), &root, keyboard.clone(), &provider);
         let session = Session { client: client.connect().await?, sources, provider, options, keyboard };
         let outcome = work(&session).await;
-        session.keyboard.iter().for_each(Keyboard::restore);
+        session.keyboard.iter().for_each(|keyboard| keyboard.modes.restore());
         session.sources.close().await;
         outcome
     }

@@ -3,21 +3,20 @@
 mod review;
 pub mod waiting;
 
-use std::io::IsTerminal;
-
 use clap::Args;
 use mcp_ferrule_store::{Rule, Store};
 
+pub use self::review::review_server;
 use self::waiting::{Decision, Waiting};
 use super::audit::local_time;
 use crate::{
     exit::{Exit, Failure},
     home,
     settings::Flags,
-    terminal::{choose, one_line, print},
+    terminal::{choose, is_interactive, one_line, print},
 };
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct Approve {
     /// A held call or a changed tool; without it, all that wait are shown
     #[arg(conflicts_with_all = ["server", "list", "revoke"])]
@@ -45,10 +44,6 @@ pub struct Approve {
     revoke: Option<String>,
     #[command(flatten)]
     sources: Flags,
-}
-
-fn is_interactive() -> bool {
-    std::io::stdin().is_terminal()
 }
 
 fn show_rule(rule: &Rule) -> String {

@@ -13,7 +13,8 @@ use super::{
 };
 use crate::{
     exit::{Exit, Failure},
-    settings::{Settings, Stamps},
+    home,
+    settings::{Flags, Server, Settings, Stamps},
     sources::Sources,
     terminal::{choose, one_line, print},
 };
@@ -32,6 +33,11 @@ fn show_tool(pin: &Pin) -> String {
     if pin.change.is_some() { format!("{tool}\n{}", Waiting::Change(pin.clone()).describe()) } else { tool }
 }
 
+/// Goes through the tools of the server called `name` with the person at the terminal.
+pub async fn review_server(sources: Flags, name: &str) -> Result<(), Failure> {
+    Approve { sources, ..Approve::default() }.review(&home::store()?, name).await
+}
+
 impl Approve {
     /// The tools of the server called `name`. If the flags name it, it is started, so that its tools are today's.
     async fn tools_of(&self, store: &Store, name: &str) -> Result<Vec<Pin>, Failure> {
@@ -45,20 +51,16 @@ impl Approve {
             .collect();
         pins.retain(|pin| pin.server == name);
         settings.servers.retain(|server| server.name == name);
-        if let Some(server) = settings.servers.first() {
-            let sources = Sources::open(&self.sources, Mode::Guarded).await?;
+        if let Some(identity) = settings.servers.first().map(Server::identity) {
+            settings.built_in = Default::default();
+            let sources = Sources::with_settings(&self.sources, settings, Stamps::default(), Mode::Guarded).await?;
             let listed = async {
-                sources
-                    .servers()
-                    .await
-                    .into_iter()
-                    .filter(|(own, _)| *own == name)
-                    .try_for_each(|(_, started)| started)?;
+                sources.servers().await.into_iter().try_for_each(|(_, started)| started)?;
                 Client::local(sources.service.clone()).connect().await?.tools().await
             };
             let listed = listed.await;
             sources.close().await;
-            return Ok(listed.and(store.pins(Some(&server.identity())).await)?);
+            return Ok(listed.and(store.pins(Some(&identity)).await)?);
         }
         let hint = "Add the --config, --url or -- COMMAND that it is served with";
         match pins.iter().map(|pin| &pin.identity).collect::<BTreeSet<_>>().len() {

@@ -227,7 +227,12 @@ impl Wire {
         loop {
             let (tag, length) = self.head().await?;
             if tag == b'D' && is_fetching {
-                self.read_row(&mut row, sink.wanted_bytes()).await?;
+                match self.socket.buffered(length) {
+                    Some(body) => copy_row(body, &mut row, sink.wanted_bytes())
+                        .ok_or_else(malformed)
+                        .map(|()| self.socket.skip(length))?,
+                    None => self.read_row(&mut row, sink.wanted_bytes()).await?,
+                }
                 is_fetching = row.hand_to(sink);
                 is_complete = !is_fetching;
                 continue;
@@ -291,6 +296,17 @@ struct Proof {
     scram: Option<ScramSha256>,
     server_is_proven: bool,
     is_accepted: bool,
+}
+
+/// [`Wire::read_row`] for a row that has arrived whole, as most have.
+fn copy_row(mut body: &[u8], row: &mut Row, wanted_bytes: usize) -> Option<()> {
+    for _ in 0..body.try_get_u16().ok()? {
+        let length = usize::try_from(body.try_get_i32().ok()?).ok();
+        let value = body.split_off(..length.unwrap_or(0))?;
+        row.bytes.extend_from_slice(&value[..value.len().min(wanted_bytes)]);
+        row.end_value(length, false);
+    }
+    Some(())
 }
 
 /// The name and type of each column in a RowDescription.
