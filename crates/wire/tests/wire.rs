@@ -97,6 +97,18 @@ fn lines_do_not_depend_on_how_input_is_cut() {
 }
 
 #[test]
+fn a_long_line_is_never_refused_under_another_id() {
+    let long = "x".repeat(2000);
+    for padding in 480..520 {
+        let line = format!(r#"{{"a":"{}","id":1234,"b":"{long}"}}"#, &long[..padding]);
+        let lines = lines_of(line.as_bytes(), 1000, || usize::MAX);
+        assert!(lines == ["too long: 1234"] || lines == ["too long: "], "{lines:?}");
+    }
+    let line = format!(r#"{{"a":"{long}","id":1,"b\"id":2}}"#);
+    assert_eq!(lines_of(line.as_bytes(), 1000, || usize::MAX), ["too long: "]);
+}
+
+#[test]
 fn templates_match_and_decode() {
     let values = |template, uri| {
         let found = UriTemplate::parse(template).unwrap().matches(uri)?;

@@ -216,12 +216,14 @@ pub(crate) fn id_in_head(head: &[u8]) -> (Option<Id>, bool) {
     let mut envelope = Envelope::default();
     // The text is cut short, so the scan fails; what it met on the way is all we want.
     let _ = envelope.read(&mut Scanner::new(source.text()), &source);
+    // An id that reaches the cut may have more digits.
+    envelope.id.take_if(|span| span.end == source.text().len());
     (envelope.id(&source), envelope.method.is_some())
 }
 
 /// The id among the last members of such a message, where the TypeScript SDK writes it.
 pub(crate) fn id_in_tail(tail: &[u8]) -> Option<Id> {
-    let start = memchr::memmem::rfind(tail, br#""id""#)?;
+    let start = memchr::memmem::rfind(tail, br#""id""#).filter(|at| tail[..*at].trim_ascii_end().ends_with(b","))?;
     let closing = Json::from_text([b"{", &tail[start..]].concat()).ok()?;
     Id::from_json(&closing.get("id")?)
 }
