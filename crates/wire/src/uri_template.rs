@@ -7,6 +7,8 @@ use crate::Error;
 
 /// URIs longer than this match no template.
 const MAX_URI_BYTES: usize = 16 << 10;
+/// Tried first, so that where one variable could end inside it and the next begin, it stays whole.
+const ENCODED_CHARACTER: &str = "%[[:xdigit:]]{2}(?:%[89ABab][[:xdigit:]])*";
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 /// A template with `{name}` (one segment), `{+name}` or `{name*}` (may span slashes), `{/name}`, `{.name}`,
@@ -47,7 +49,7 @@ impl UriTemplate {
                     _ => return Err(invalid("the operators are +, #, /, . and, at the very end, ?")),
                 };
                 pattern += &regex_lite::escape(lead);
-                pattern += if spans_slashes { "(.+?)" } else { "([^/?#]+?)" };
+                pattern += &format!("((?:{ENCODED_CHARACTER}|{})+?)", if spans_slashes { "." } else { "[^/?#]" });
                 path_variables.push(name.to_owned());
             }
         }

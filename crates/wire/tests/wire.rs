@@ -119,6 +119,9 @@ fn templates_match_and_decode() {
     assert_eq!(values("x://{name}.json", "x://a.b.json").unwrap(), "name=a.b");
     assert_eq!(values("x://s/{id}{?a,b}", "x://s/1?b=%20").unwrap(), "id=1 b= ");
     assert_eq!(values("x://s/{id}{?a,b}", "x://s/1").unwrap(), "id=1");
+    assert_eq!(values("x://{from}2{to}", "x://a%20b2c").unwrap(), "from=a b to=c");
+    assert_eq!(values("x://{initial}{rest}", "x://%C3%A9t%C3%A9").unwrap(), "initial=é rest=té");
+    assert_eq!(values("x://{share}", "x://100%").unwrap(), "share=100%");
     for uri in ["x://s/1/2", "x://s/", "x://s/%ff", "x://s/1?c=1", "x://s/1?a=1&a=2", "y://s/1"] {
         assert_eq!(values("x://s/{id}{?a,b}", uri), None, "{uri}");
     }
