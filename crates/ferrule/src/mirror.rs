@@ -131,6 +131,10 @@ impl Mirrors {
     /// Refuses a call whose headers disagree with `arguments`, if it came over a transport that has them.
     pub fn check(&self, arguments: &Json, cx: &Context) -> Result<(), Error> {
         let Some(headers) = &cx.info().param_headers else { return Ok(()) };
+        // No value is found in an object that repeats a key, although a handler may find one there.
+        if self.values(arguments).any(|(_, value)| value.is_none()) {
+            arguments.canonical()?;
+        }
         for (name, value) in self.values(arguments) {
             let mut sent = headers.iter().filter(|(known, _)| known == name).map(|(_, value)| decode(value));
             let agrees = match (sent.next(), sent.next(), &value) {

@@ -142,6 +142,24 @@ async fn our_client_asks_listens_and_cancels_in_every_revision() {
 }
 
 #[tokio::test]
+async fn a_repeated_key_does_not_excuse_a_mirrored_argument_from_its_header() {
+    #[derive(serde::Deserialize, schemars::JsonSchema)]
+    struct Place {
+        #[schemars(extend("x-mcp-header" = "Region"))]
+        region: Option<String>,
+    }
+    let site = site(|_, _| {}).await;
+    let locate = |_, place: Place| async { place.region.unwrap_or("nowhere".into()) };
+    site.server.catalog().add_tool(mcp_ferrule::ToolDef::new("locate", locate));
+    for (arguments, answer) in [(r#"{"a":1}"#, "nowhere"), (r#"{"region":"north","a":1,"a":2}"#, "repeats a key")] {
+        let call = modern(1, "tools/call", json!({"name": "locate", "arguments": "?"}));
+        let request = site.post(Value::Null).body(call.to_string().replace(r#""?""#, arguments));
+        let request = request.header("mcp-protocol-version", "2026-07-28").header("mcp-method", "tools/call");
+        assert_has!(request.header("mcp-name", "locate").send().await.unwrap().text().await.unwrap(), answer);
+    }
+}
+
+#[tokio::test]
 async fn a_broken_stream_resumes_where_it_was() {
     let site = site(|_, _| {}).await;
     let session = site.session().await;
