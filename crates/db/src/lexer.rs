@@ -174,7 +174,7 @@ impl<'a> Lexer<'a> {
             [quote @ (b'\'' | b'"'), ..] => self.quoted(quote, rules.backslash_escapes).map(|_| Kind::Literal)?,
             [b'$', ..] if is_postgres => self.dollar()?,
             // MySQL's short NULL ends after one letter, whatever follows.
-            [b'\\', b'N', ..] => {
+            [b'\\', b'N', ..] if self.is(Dialect::Mysql) => {
                 self.at += 2;
                 Kind::Literal
             }
@@ -358,6 +358,13 @@ impl<'a> Lexer<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_mysql_has_a_short_null() {
+        let texts = |rules| lex(r"\N$a$;$a$x$a$", rules).unwrap().into_iter().map(|it| it.text).collect::<Vec<_>>();
+        assert_eq!(texts(Rules::POSTGRES), [r"\", "n$a$", ";", "$a$x$a$"]);
+        assert_eq!(texts(Rules::mysql("")), [r"\N", "$a$", ";", "$a$x$a$"]);
+    }
 
     #[test]
     fn no_text_makes_it_panic_or_lose_its_place() {
