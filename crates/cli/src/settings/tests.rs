@@ -64,3 +64,13 @@ fn secrets_are_found_in_arguments_urls_and_headers() {
     };
     assert_eq!(remote.secrets(), ["mnop", "0123456789abcdef", "Bearer ijkl", "ijkl"]);
 }
+
+#[test]
+fn a_value_without_a_name_in_an_env_file_is_refused() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    for text in ["A=1\n=2", "A=1\nexport =2"] {
+        std::fs::write(&file, text).unwrap();
+        let read = variables::read_env_file(file.path(), &mut reader::Reader::new(&mut Stamps::default()));
+        testkit::assert_has!(read.unwrap_err(), "line 2: put a name");
+    }
+}

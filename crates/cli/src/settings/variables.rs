@@ -114,6 +114,10 @@ pub(super) fn read_env_file(path: &Path, reader: &mut Reader) -> Result<Vec<(Str
         let mut used = line.len();
         if !line.starts_with('#') {
             let (left, right) = line.split_once('=').ok_or_else(|| wrong("write it as NAME=VALUE"))?;
+            let name = left.strip_prefix("export ").unwrap_or(left).trim();
+            if name.is_empty() {
+                return Err(wrong("put a name before the ="));
+            }
             let start = line.len() - right.trim_start().len();
             let value = match rest[start..].chars().next().filter(|c| "\"'".contains(*c)) {
                 Some(quote) => {
@@ -124,7 +128,7 @@ pub(super) fn read_env_file(path: &Path, reader: &mut Reader) -> Result<Vec<(Str
                 }
                 None => right.replace("\t#", " #").split(" #").next().unwrap_or_default().trim().to_owned(),
             };
-            variables.push((left.strip_prefix("export ").unwrap_or(left).trim().to_owned(), value));
+            variables.push((name.to_owned(), value));
         }
         rest = rest[used..].trim_start();
     }
