@@ -1,6 +1,6 @@
 //! Reviews MCP tool definitions for what confuses a model, what its provider refuses, and what is hidden from people.
 //!
-//! The rules are listed in `docs/lint.md`.
+//! The rules are listed in `docs/tools.md`.
 
 mod catalog;
 mod choices;

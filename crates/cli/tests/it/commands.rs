@@ -7,11 +7,13 @@ use crate::{FERRULE, Run, ferrule, isolated};
 
 #[test]
 fn the_readme_s_first_command_prints_what_it_says() {
-    let readme = std::fs::read_to_string(testkit::repo("README.md")).unwrap();
-    let blocks: Vec<_> =
-        readme.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap().1).collect();
-    let command = blocks[0].replace("cargo run -q --release --", FERRULE);
-    assert_eq!(isolated("sh").args(["-c", &command]).ok(), blocks[1]);
+    for name in ["README.md", "README.zh-CN.md"] {
+        let readme = std::fs::read_to_string(testkit::repo(name)).unwrap();
+        let blocks: Vec<_> =
+            readme.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap().1).collect();
+        let command = blocks[0].replace("cargo run -q --release --", FERRULE);
+        assert_eq!(isolated("sh").args(["-c", &command]).ok(), blocks[1]);
+    }
 }
 
 #[test]

@@ -6,7 +6,9 @@ mod conformance;
 mod databases;
 mod gateway;
 mod login;
+mod manual;
 mod sdk_clients;
+mod setup;
 
 use std::process::Command;
 

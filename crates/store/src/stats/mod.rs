@@ -4,7 +4,7 @@ mod samples;
 
 use std::collections::BTreeMap;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use mcp_ferrule::Error;
 use serde::Serialize;
 
@@ -87,7 +87,8 @@ struct Tally {
     sums: Figures,
     errors: HashMap<u32, u64>,
     durations_us: Vec<u64>,
-    conversations: HashSet<u32>,
+    /// With repeats.
+    conversations: Vec<u32>,
 }
 
 impl Tally {
@@ -102,7 +103,8 @@ impl Tally {
         self.sums.tokens += sample.tokens;
         self.sums.tokens_saved += sample.saved;
         self.durations_us.extend(sample.duration_us);
-        self.conversations.insert(places[sample.conversation as usize]);
+        let conversation = places[sample.conversation as usize];
+        self.conversations.extend((self.conversations.last() != Some(&conversation)).then_some(conversation));
     }
 
     fn absorb(&mut self, other: &Tally) {
@@ -128,7 +130,8 @@ impl Tally {
         let success_rate =
             (sums.succeeded + failed > 0).then(|| sums.succeeded as f64 / (sums.succeeded + failed) as f64);
         let commonest = errors.into_iter().take(COMMONEST_ERRORS);
-        let conversations = self.conversations.len() as u64;
+        self.conversations.sort_unstable();
+        let conversations = self.conversations.chunk_by(u32::eq).count() as u64;
         Figures {
             calls: sums.succeeded + failed + sums.refused + sums.cancelled,
             failed,
@@ -207,6 +210,6 @@ impl Store {
             }
         };
         self.each_block(since_ms, take).await?;
-        Ok(all.finish())
+        tokio::task::spawn_blocking(|| all.finish()).await.map_err(|why| Error::internal(why.to_string()))
     }
 }

@@ -140,6 +140,8 @@ impl Store {
                     bytes => bytes.and_then(|bytes| postcard::from_bytes(&bytes).ok()).unwrap_or_default(),
                 };
                 take(self.complete(number, block, number < last).await?);
+                // In a server, calls must not wait for all of this.
+                tokio::task::yield_now().await;
             }
         }
         Ok(())

@@ -1,0 +1,250 @@
+//! `ferrule setup`, `doctor` and `completions`.
+
+use std::{fs, path::PathBuf, process::Command};
+
+use serde_json::{Value, json};
+use testkit::{Daemon, Wire, assert_has, example, free_port, modern, peer, python, repo};
+
+use crate::{FERRULE, Run, ferrule};
+
+struct User(tempfile::TempDir);
+
+impl User {
+    fn new() -> Self {
+        let user = User(tempfile::tempdir().unwrap());
+        fs::create_dir(user.path("project")).unwrap();
+        fs::copy(repo("examples/shop.db"), user.path("project/shop.db")).unwrap();
+        user
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    fn write(&self, name: &str, text: &str) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), text).unwrap();
+    }
+
+    fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    fn ferrule(&self, args: &[&str]) -> Command {
+        let mut command = ferrule(args);
+        command.current_dir(self.path("project")).env("HOME", self.0.path());
+        for name in
+            ["FERRULE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "CODEX_HOME", "CLAUDE_CONFIG_DIR", "DEEPSEEK_API_KEY"]
+        {
+            command.env_remove(name);
+        }
+        command
+    }
+
+    fn servers(&self, name: &str) -> Value {
+        let text = self.read(name);
+        let root: Value = match name.ends_with(".toml") {
+            true => toml::from_str(&text).unwrap(),
+            false => {
+                jsonc_parser::parse_to_serde_value(text.trim_start_matches('\u{feff}'), &Default::default()).unwrap()
+            }
+        };
+        ["mcpServers", "servers", "mcp_servers"].iter().find_map(|key| root.get(key)).unwrap().clone()
+    }
+
+    /// Starts the entry as a client would, from another folder, and lists its tools.
+    fn tools(&self, name: &str) -> String {
+        let entry = &self.servers(name)["ferrule"];
+        let mut command = Command::new(entry["command"].as_str().unwrap());
+        command.args(entry["args"].as_array().unwrap().iter().map(|arg| arg.as_str().unwrap()));
+        Wire::spawn(command.current_dir("/").env_clear().env("HOME", self.0.path()))
+            .ask(modern(1, "tools/list", json!({})))
+            .to_string()
+    }
+}
+
+#[test]
+fn each_client_is_joined_twice_and_left_as_it_was() {
+    let echo = example("echo");
+    let json = |key: &str| {
+        format!(
+            "// Mine\n{{\n\t\"theme\": 1.10, // dark\n\t\"{key}\": {{ // all\n\t\t// the first\n\t\t\"one\": {{ /* inside */ \"command\": {echo:?}, \
+             \"env\": {{\"KEY\": \"hunter2-secret\"}} }},\n\t\t\"two\": {{\"command\": {echo:?}}} // the last\n\t}}\n}}\n"
+        )
+    };
+    let toml = format!(
+        "# Mine\ntheme = 1.10 # dark\n\n# the first\n[mcp_servers.one] # inside\ncommand = {echo:?}\n\n[mcp_servers.one.env]\nKEY = 'hunter2-secret'\n\n\
+         [other]\n\n[mcp_servers.two]\ncommand = {echo:?}\n# the last\n"
+    );
+    for (client, file, text) in [
+        (
+            "claude-desktop",
+            ".config/Claude/claude_desktop_config.json",
+            format!("\u{feff}{}", json("mcpServers").replace('\n', "\r\n")),
+        ),
+        ("claude-code", ".claude.json", json("mcpServers")),
+        ("claude-code", "project/.mcp.json", json("mcpServers")),
+        ("cursor", ".cursor/mcp.json", json("mcpServers")),
+        ("vscode", "project/.vscode/mcp.json", json("servers")),
+        ("vscode", ".config/Code/User/mcp.json", json("servers")),
+        ("codex", ".codex/config.toml", toml.replace('\n', "\r\n")),
+    ] {
+        let user = User::new();
+        user.write(file, &text);
+        assert_has!(
+            user.ferrule(&["setup", client, "--db", "shop.db"]).ok(),
+            FERRULE,
+            user.path("project/shop.db").display()
+        );
+        assert_eq!(user.read(file), text);
+
+        let report = user.ferrule(&["setup", client, "--db", "shop.db", "--write"]).ok();
+        assert_has!(report, "- one moves to", "+ ", "ferrule approve --server NAME --config");
+        let backup = report.split_once("as it was is in ").unwrap().1.split_once(".\n").unwrap().0;
+        let written = user.read(file);
+        assert_eq!(fs::read_to_string(backup).unwrap(), text);
+        assert_has!(written, "Mine", "1.10", "dark", "the first", "the last");
+        assert!(!format!("{report}{written}").contains("hunter2") && written.contains('\r') == text.contains('\r'));
+        assert_eq!(user.servers(file).as_object().unwrap().len(), 1, "{written}");
+        assert_has!(user.tools(file), "one__echo", "two__echo", "list_tables");
+
+        for again in [&["--db", "shop.db", "--write"][..], &["--write"]] {
+            assert_has!(user.ferrule(&["setup", client]).args(again).ok(), "is set up already");
+        }
+        user.ferrule(&["setup", client, "--undo"]).ok();
+        assert_eq!(user.read(file), text);
+        assert_has!(user.ferrule(&["setup", client, "--undo"]).ok(), "nothing to undo");
+
+        // What was edited in the meantime stays.
+        let servers = user.servers(file);
+        user.ferrule(&["setup", client, "--write"]).ok();
+        user.write(file, &user.read(file).replace("1.10", "2.20"));
+        user.ferrule(&["setup", client, "--undo"]).ok();
+        assert_has!(user.read(file), "2.20", "inside", "the first", "the last");
+        assert_eq!(user.servers(file), servers);
+    }
+}
+
+#[test]
+fn strict_json_stays_strict_and_a_server_that_came_later_is_moved_too() {
+    let (user, server) = (User::new(), json!({"command": example("echo")}));
+    let fenced = json!({"command": "x", "sandboxEnabled": true});
+    for servers in
+        [json!({}), json!({"a": server, "fenced": fenced}), json!({"fenced": fenced, "a": server, "b": server})]
+    {
+        for text in [
+            json!({"mcpServers": servers}).to_string(),
+            format!("{:#}", json!({"x": [], "mcpServers": servers, "y": 1})),
+        ] {
+            user.write(".cursor/mcp.json", &text);
+            user.ferrule(&["setup", "cursor", "--basics", "--write"]).ok();
+            let mut root: Value = serde_json::from_str(&user.read(".cursor/mcp.json")).unwrap();
+            assert_eq!(root["mcpServers"]["fenced"], servers["fenced"]);
+            root["mcpServers"]["late"] = server.clone();
+            user.write(".cursor/mcp.json", &root.to_string());
+            user.ferrule(&["setup", "cursor", "--write"]).ok();
+            assert_has!(user.tools(".cursor/mcp.json"), "calculator", "late__echo");
+            user.ferrule(&["setup", "cursor", "--undo"]).ok();
+            let mut root: Value = serde_json::from_str(&user.read(".cursor/mcp.json")).unwrap();
+            root["mcpServers"].as_object_mut().unwrap().remove("late").unwrap();
+            assert_eq!(root["mcpServers"], servers);
+        }
+    }
+}
+
+#[test]
+fn the_entry_passes_on_what_only_the_client_has() {
+    let user = User::new();
+    let sample = |name: &str| fs::read_to_string(repo("tests/cases/configs").join(name)).unwrap();
+    user.write(".config/Code/User/mcp.json", &sample("vscode.mcp.json"));
+    let report = user.ferrule(&["setup", "vscode", "--write", "--db", "postgres://app:hunter2@db/shop"]).ok();
+    assert!(report.contains("fenced stays: it has a sandbox") && !report.contains("hunter2"), "{report}");
+    let entry = &user.servers(".config/Code/User/mcp.json")["ferrule"];
+    assert_eq!(
+        entry["env"],
+        json!({"FERRULE_DB": "postgres://app:hunter2@db/shop", "FERRULE_INPUT_TEAM_KEY": "${input:team-key}"})
+    );
+    assert_has!(entry["args"], r#""--workspace","${workspaceFolder}""#);
+
+    user.write(".codex/config.toml", &sample("codex.config.toml"));
+    user.ferrule(&["setup", "codex", "--write"]).ok();
+    assert_eq!(user.servers(".codex/config.toml")["ferrule"]["env_vars"], json!(["SAMPLE_REGION", "SAMPLE_TOKEN"]));
+
+    user.ferrule(&["setup", "cursor", "--basics", "--write"]).ok();
+    user.ferrule(&["setup", "cursor", "--undo"]).ok();
+    assert!(!user.path(".cursor/mcp.json").exists(), "a file that we made goes again");
+    for (text, why) in [
+        ("{ broken", "is left as it is"),
+        ("[]", "not a JSON object"),
+        (r#"{"mcpServers": {"ferrule": {"command": "x"}}}"#, "rename it"),
+    ] {
+        user.write(".cursor/mcp.json", text);
+        assert_has!(user.ferrule(&["setup", "cursor", "--basics", "--write"]).fails(2), why);
+        assert_eq!(user.read(".cursor/mcp.json"), text);
+    }
+}
+
+#[test]
+fn doctor_checks_everything_and_says_how_to_mend_each_failure() {
+    let user = User::new();
+    assert_has!(user.ferrule(&["doctor"]).ok(), "Store", "ferrule model pull", "not set up", "All is well");
+    let servers = json!({"fine": {"command": example("echo")}, "gone": {"command": "no-such-program"}, "unset": {"command": "${NOT_SET}"}});
+    user.write("project/.mcp.json", &json!({"mcpServers": servers}).to_string());
+    user.write("taken", "");
+    let closed = format!("http://127.0.0.1:{}/v1", free_port());
+    let mut doctor = user.ferrule(&[
+        "doctor",
+        "--config",
+        ".mcp.json",
+        "--db",
+        "shop.db",
+        "--db",
+        "no.db",
+        "--files",
+        "nowhere",
+        "--base-url",
+        &closed,
+    ]);
+    let ran = doctor.env("FERRULE_HOME", user.path("taken")).run();
+    assert_has!(
+        ran.stdout,
+        "3 tables",
+        "no.db",
+        "Server fine\nok: 1 tools",
+        "install it",
+        "NOT_SET is not set",
+        "set FERRULE_HOME",
+        "Check --base-url"
+    );
+    assert_eq!((ran.code, ran.stderr.trim()), (4, "ferrule: 6 of 9 checks failed"), "{}", ran.stdout);
+
+    user.write("project/v1/models", r#"{"data": [{"id": "qwen3:latest"}, {"id": "llama"}]}"#);
+    let lister = Daemon::start(
+        Command::new(python())
+            .args(["-m", "http.server", "-b", "127.0.0.1", "{port}"])
+            .current_dir(user.path("project")),
+    );
+    let doctor = |model| {
+        user.ferrule(&["doctor", "--base-url", &lister.url().replace("/mcp", "/v1"), "--model", model]).run().stdout
+    };
+    assert_has!(doctor("qwen3"), "ok: qwen3");
+    assert_has!(doctor("qwen"), "no model qwen", "such as qwen3:latest");
+}
+
+#[test]
+fn bash_completes_a_command() {
+    let script = r#"source <("$0" completions bash); COMP_WORDS=(ferrule set); COMP_CWORD=1; _ferrule ferrule set ferrule; echo "${COMPREPLY[@]}""#;
+    assert_eq!(Command::new("bash").args(["-c", script, FERRULE]).ok(), "setup\n");
+}
+
+#[test]
+fn the_official_inspector_gets_an_answer() {
+    let user = User::new();
+    user.ferrule(&["setup", "cursor", "--db", "shop.db", "--write"]).ok();
+    let mut inspector = Command::new(testkit::node());
+    inspector
+        .args([&peer("node_modules/.bin/mcp-inspector"), "--cli", "--server", "ferrule", "--config"])
+        .arg(user.path(".cursor/mcp.json"));
+    inspector.args(["--method", "tools/call", "--tool-name", "query", "--tool-arg", "sql=SELECT name FROM customers"]);
+    assert_has!(inspector.env("HOME", user.0.path()).ok(), "Harbour Café");
+}
