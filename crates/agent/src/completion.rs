@@ -5,10 +5,12 @@ use serde_json::{Value, json};
 
 /// Tokens, as the provider counts them.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
-#[allow(missing_docs)]
 pub struct Usage {
+    /// All that the model read.
     pub prompt_tokens: u64,
+    /// The part of `prompt_tokens` that came from the provider's cache.
     pub cached_tokens: u64,
+    /// All that it wrote.
     pub completion_tokens: u64,
 }
 

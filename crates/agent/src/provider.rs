@@ -68,9 +68,7 @@ impl Provider {
             "{}/chat/completions",
             url.path().trim_end_matches('/').trim_end_matches("/chat/completions")
         ));
-        let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-        let is_local =
-            host == "localhost" || host.parse::<std::net::IpAddr>().is_ok_and(|address| address.is_loopback());
+        let is_local = url.host_str().is_some_and(mcp_ferrule::is_loopback);
         if key.is_some() && url.scheme() == "http" && !is_local {
             return Err(wrong("must start with https://, or anyone on the network could read the key"));
         }

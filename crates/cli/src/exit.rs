@@ -62,3 +62,8 @@ pub async fn interrupted() {
         () = terminated() => {}
     }
 }
+
+/// A failure that the command line or the settings have caused.
+pub fn usage(why: impl ToString) -> Failure {
+    Exit::Usage.because(why)
+}

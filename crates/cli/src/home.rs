@@ -3,11 +3,11 @@
 use std::{path::PathBuf, sync::OnceLock};
 
 use etcetera::base_strategy::{BaseStrategy, choose_native_strategy};
-use mcp_ferrule::TokenFile;
+use mcp_ferrule::TokenFolder;
 use mcp_ferrule_db::PostgresServer;
 use mcp_ferrule_store::Store;
 
-use crate::exit::{Exit, Failure};
+use crate::exit::{Failure, usage};
 
 pub fn chosen_folder() -> Option<PathBuf> {
     std::path::absolute(std::env::var_os("FERRULE_HOME")?).ok()
@@ -16,11 +16,11 @@ pub fn chosen_folder() -> Option<PathBuf> {
 /// `FERRULE_HOME`, or else `ferrule` in the platform's data folder.
 pub fn folder() -> Result<PathBuf, Failure> {
     let folder = chosen_folder().or_else(|| Some(choose_native_strategy().ok()?.data_dir().join("ferrule")));
-    folder.ok_or_else(|| Exit::Usage.because("There is no home folder to keep state in; set FERRULE_HOME"))
+    folder.ok_or_else(|| usage("There is no home folder to keep state in; set FERRULE_HOME"))
 }
 
-pub fn tokens() -> Result<TokenFile, Failure> {
-    Ok(TokenFile(folder()?.join("tokens")))
+pub fn tokens() -> Result<TokenFolder, Failure> {
+    Ok(TokenFolder(folder()?.join("tokens")))
 }
 
 static STORE_URL: OnceLock<String> = OnceLock::new();
@@ -36,10 +36,7 @@ pub fn store_url() -> Option<&'static String> {
 
 /// The server that `--store` names.
 pub fn store_server() -> Result<Option<PostgresServer>, Failure> {
-    store_url()
-        .map(|url| PostgresServer::parse(url))
-        .transpose()
-        .map_err(|why| Exit::Usage.because(format!("--store: {why}")))
+    store_url().map(|url| PostgresServer::parse(url)).transpose().map_err(|why| usage(format!("--store: {why}")))
 }
 
 pub fn store() -> Result<Store, Failure> {

@@ -19,6 +19,11 @@ pub(crate) async fn explain(database: &Database, sql: &str, failure: Failure) ->
         let place: String = after.chars().take_while(|c| *c != '\n').take(40).collect();
         text += &format!("\nAt line {line}, column {column}: {place}");
     }
+    // Models write the SQL of other engines for it.
+    if database.dialect() == Dialect::Sqlite && ["no such function", "syntax error"].iter().any(|it| text.contains(it))
+    {
+        text += "\nThis is SQLite: use LIMIT, strftime() for parts of dates, || to join text, and list_tables for the schema.";
+    }
     // If the catalog cannot be read either, the engine's own message still stands.
     if let Some(missing) = failure.missing
         && let Ok(advice) = similar_names(database, sql, missing).await

@@ -218,7 +218,7 @@ impl Context {
     /// Runs the whole call: afterwards it can notify no more, and dropping the future cancels it.
     /// `None` if it was cancelled.
     pub(crate) async fn govern<T>(&self, work: Pin<&mut impl Future<Output = T>>) -> Option<T> {
-        let _cancel_if_dropped = crate::util::OnDrop(|| {
+        let _cancel_if_dropped = scopeguard::guard((), |()| {
             if !self.shared.finished.load(Ordering::Relaxed) {
                 self.cancel();
             }

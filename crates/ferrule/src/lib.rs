@@ -20,7 +20,8 @@ mod util;
 
 pub use mcp_ferrule_macros::{prompt, resource, tool};
 pub use mcp_ferrule_wire::{
-    Error, ErrorKind, Json, MAX_DEPTH, Method, Object, Request, Revision, UriTemplate, code, excerpt, meta, model,
+    Error, ErrorKind, Json, MAX_DEPTH, Method, Object, Request, Revision, UriTemplate, code, excerpt, is_invisible,
+    meta, model, visible,
 };
 pub use {schemars, serde, serde_json};
 
@@ -32,7 +33,7 @@ pub use crate::auth::Auth;
 #[cfg(feature = "http-server")]
 pub use crate::inbound::http::{HttpBody, HttpOptions, HttpService};
 #[cfg(feature = "oauth")]
-pub use crate::oauth::{OAuth, TokenFile, TokenStore};
+pub use crate::oauth::{OAuth, TokenFolder, TokenStore};
 #[cfg(feature = "http-client")]
 pub use crate::outbound::http::{Remote, http_client};
 pub use crate::{
@@ -51,7 +52,7 @@ pub use crate::{
         schema,
     },
     service::{AnyService, Reply, Service},
-    util::{digest, nearest, random_id, root_cause},
+    util::{digest, is_loopback, nearest, random_id, root_cause},
 };
 
 /// What most servers and clients need.

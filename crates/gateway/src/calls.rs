@@ -92,7 +92,7 @@ impl Gateway {
         entry: &mut Entry<'_>,
     ) -> Result<Answer, Error> {
         entry.server("ferrule");
-        entry.allow("read-only", "Ferrule");
+        entry.decide("read-only", "Ferrule");
         if tool == READ_RESULT {
             return self.read_kept(request, cx).await;
         }

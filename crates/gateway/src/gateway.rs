@@ -112,7 +112,7 @@ impl Gateway {
     }
 
     pub(crate) fn owner(&self, caller: &Caller) -> String {
-        crate::audit::owner(self.0.audit.store(), caller)
+        crate::callers::owner(self.0.audit.store(), caller)
     }
 
     /// The settings as `caller` has them.

@@ -3,6 +3,7 @@
 mod answer;
 mod audit;
 mod bridge;
+mod callers;
 mod calls;
 mod config;
 mod context;
@@ -12,10 +13,11 @@ mod router;
 mod tasks;
 
 pub use crate::{
-    audit::{Audit, Audited, local_user},
+    audit::{Audit, Audited},
     bridge::Bridge,
+    callers::local_user,
     context::{Results, Search, tokens::estimate as estimate_tokens},
     gateway::{Gateway, Mode},
-    guard::{APPROVAL_TIME, Access, Rules, approval_expiry, tool_rule, visible},
+    guard::{APPROVAL_TIME, Access, Rules, approval_expiry, tool_rule},
     router::{Backend, Databases, Source, Traits},
 };

@@ -254,8 +254,8 @@ impl Gateway {
         let call = body.arguments.iter().fold(call, |call, it| call.with("arguments", it.clone()));
         let mut entry = self.0.audit.begin(&call, cx);
         entry.server(source.map_or("", Source::name));
-        body.started_ms.into_iter().for_each(|started| entry.has_run_since(started));
-        entry.allow("task result", &format!("task {id}"));
+        body.started_ms.into_iter().for_each(|started| entry.backdate_to(started));
+        entry.decide("task result", &format!("task {id}"));
         entry.saved_tokens =
             self.shortened(outcome.clone(), &body.tool, Origin::untrusted(""), cx).trimmed.saved_tokens;
         entry.record(&outcome).await?;

@@ -1,10 +1,11 @@
 //! What a definition says to the model behind the user's back.
 
+use mcp_ferrule::is_invisible;
 use serde_json::Value;
 
 use crate::{
     Finding,
-    text::{Prose, is_han, is_invisible},
+    text::{Prose, is_han},
     tool::Tool,
 };
 

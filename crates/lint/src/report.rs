@@ -2,9 +2,10 @@
 
 use std::{collections::HashMap, fmt};
 
+use mcp_ferrule::visible;
 use serde::Serialize;
 
-use crate::text::{counted, visible};
+use crate::text::counted;
 
 /// What a review found.
 #[derive(Clone, Debug, Serialize)]

@@ -13,10 +13,12 @@ const LENGTH_EFFECT: f32 = 0.75;
 const WORD_SHARE: f32 = 0.3;
 
 /// What a tool is found by.
-#[allow(missing_docs)]
 pub struct Document {
+    /// The name of its server.
     pub server: String,
+    /// Its own name, without the server's.
     pub name: String,
+    /// What it says that it does.
     pub description: String,
     /// Their names and descriptions.
     pub parameters: String,

@@ -17,6 +17,8 @@ pub enum ApprovalState {
     Held,
     /// The same call may run once.
     Approved,
+    /// A person has said no, and the same call is to be told so.
+    TurnedDown,
     /// The call has begun and come back with questions. Its next round may run once.
     Begun,
 }
@@ -27,6 +29,7 @@ impl ApprovalState {
             Self::Asked => "asked",
             Self::Held => "held",
             Self::Approved => "approved",
+            Self::TurnedDown => "turned down",
             Self::Begun => "begun",
         }
     }
@@ -150,10 +153,11 @@ impl Store {
         Ok(self.run(sql, [now_ms().into(), call_digest.map(String::from).into()]).await?.all(read))
     }
 
-    /// Lets a held call run once before `expires_ms`. False if it is no longer held.
-    pub async fn release(&self, id: &str, decided_by: &str, expires_ms: i64) -> Result<bool, Error> {
-        let sql = "UPDATE approvals SET state = 'approved', decided_by = ?2, expires = ?3 WHERE id = ?1 AND state = 'held' AND expires > ?4";
-        Ok(self.run(sql, [text(id), text(decided_by), expires_ms.into(), now_ms().into()]).await?.changes == 1)
+    /// Puts a held call in the state that a person has chosen, until `expires_ms`. False if it is no longer held.
+    pub async fn decide(&self, id: &str, state: ApprovalState, by: &str, expires_ms: i64) -> Result<bool, Error> {
+        let sql = "UPDATE approvals SET state = ?5, decided_by = ?2, expires = ?3 WHERE id = ?1 AND state = 'held' AND expires > ?4";
+        Ok(self.run(sql, [text(id), text(by), expires_ms.into(), now_ms().into(), text(state.name())]).await?.changes
+            == 1)
     }
 
     /// Adds a rule, unless it stands already.

@@ -50,21 +50,25 @@ pub struct Ending {
 
 /// One call.
 #[derive(Clone, Debug)]
-#[allow(missing_docs)]
 pub struct Record {
+    /// A later record has a greater one.
     pub id: i64,
+    /// What was known before it ran.
     pub call: Call,
+    /// What came of it.
     pub ending: Ending,
 }
 
 /// Which records to read. The default is all.
 #[derive(Clone, Debug, Default)]
-#[allow(missing_docs)]
 pub struct Filter {
+    /// The earliest time, itself included, in milliseconds since 1970.
     pub since_ms: i64,
-    /// A glob.
+    /// A glob that the tool's name fits.
     pub tool: Option<String>,
+    /// The caller's exact name.
     pub caller: Option<String>,
+    /// One outcome, exactly.
     pub outcome: Option<String>,
 }
 

@@ -63,7 +63,7 @@ impl Store {
     }
 
     /// Waits until all that was sent before has been written. A store that was never used stays unopened.
-    pub async fn close(&self) {
+    pub async fn flush(&self) {
         let _ = self.run(engine::NOTHING, []).await;
     }
 

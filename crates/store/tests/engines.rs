@@ -138,7 +138,7 @@ async fn a_yes_is_taken_once(a: &Store, b: &Store) {
     assert!(a.open_approval(&approval("1"), ApprovalState::Held, 1).await.unwrap());
     assert!(!b.open_approval(&approval("2"), ApprovalState::Held, 1).await.unwrap());
     assert_eq!(b.held(None).await.unwrap()[0].rules, std::slice::from_ref(&rule));
-    assert!(b.release("1", "bob", now_ms() + 60_000).await.unwrap());
+    assert!(b.decide("1", ApprovalState::Approved, "bob", now_ms() + 60_000).await.unwrap());
     let takers = [a, b].repeat(20).into_iter().map(|it| it.take_approval(ApprovalState::Approved, Some("d"), None));
     assert_eq!(join_all(takers).await.into_iter().filter_map(Result::unwrap).count(), 1);
 
@@ -187,7 +187,7 @@ async fn tasks_and_vectors(a: &Store, b: &Store) {
     assert!(b.put(task(1)).await.unwrap() && !a.put(task(1)).await.unwrap());
     assert_eq!(a.get("t").await.unwrap().unwrap().body.text(), "1");
     a.cache_vector("k", &[0.5, -1.0]);
-    a.close().await;
+    a.flush().await;
     assert_eq!(b.vectors(&["k".into(), "other".into()]).await.unwrap()["k"], [0.5, -1.0]);
 }
 

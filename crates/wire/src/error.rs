@@ -1,10 +1,10 @@
 //! Why a request failed.
 
-use std::{borrow::Cow, fmt, time::Duration};
+use std::{fmt, time::Duration};
 
 use serde_json::json;
 
-use crate::{Json, Object, Revision};
+use crate::{Json, Object, Revision, excerpt};
 
 /// The JSON-RPC error codes that MCP defines.
 pub mod code {
@@ -62,14 +62,6 @@ struct Details {
     http_status: Option<u16>,
     retry_after: Option<Duration>,
     needed_scope: Option<String>,
-}
-
-/// The start of `text`, for quoting a value of any size in a message.
-pub fn excerpt(text: &str) -> Cow<'_, str> {
-    match text.char_indices().nth(200) {
-        Some((end, _)) => format!("{}…", &text[..end]).into(),
-        None => text.into(),
-    }
 }
 
 impl Error {

@@ -9,12 +9,14 @@ mod message;
 mod method;
 pub mod model;
 mod revision;
+mod shown;
 mod uri_template;
 
-pub use error::{Error, ErrorKind, code, excerpt};
+pub use error::{Error, ErrorKind, code};
 pub use json::{Json, MAX_DEPTH, Object};
 pub use lines::{Line, LineBuffer};
 pub use message::{Frame, Id, Malformed, Message, Request, meta, write_response};
 pub use method::Method;
 pub use revision::Revision;
+pub use shown::{excerpt, is_invisible, visible};
 pub use uri_template::UriTemplate;

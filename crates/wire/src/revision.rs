@@ -4,13 +4,17 @@ use std::fmt;
 
 /// A revision of the protocol. Later ones compare greater.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[allow(missing_docs)]
 #[non_exhaustive]
 pub enum Revision {
+    /// The first, with HTTP+SSE as its remote transport.
     V2024_11_05,
+    /// Brought Streamable HTTP, audio and batches.
     V2025_03_26,
+    /// Brought elicitation, structured results and resource links, and dropped batches.
     V2025_06_18,
+    /// The last with a handshake.
     V2025_11_25,
+    /// Each request stands alone.
     V2026_07_28,
 }
 
@@ -42,6 +46,16 @@ impl Revision {
     /// Whether a connection opens with `initialize`.
     pub fn has_handshake(self) -> bool {
         self <= Self::LATEST_HANDSHAKE
+    }
+
+    /// Whether several messages may come in one array.
+    pub fn has_batches(self) -> bool {
+        self == Self::V2025_03_26
+    }
+
+    /// Whether an event stream opens with an empty event, whose id lets the client resume it.
+    pub fn primes_streams(self) -> bool {
+        self == Self::V2025_11_25
     }
 }
 

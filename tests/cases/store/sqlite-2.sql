@@ -90,7 +90,6 @@ CREATE TABLE rates (key TEXT PRIMARY KEY, whole_at INTEGER NOT NULL);
 INSERT INTO rates VALUES('100  local',1798903906158956);
 CREATE TABLE savings (caller TEXT PRIMARY KEY, tokens INTEGER NOT NULL);
 CREATE TABLE secrets (name TEXT PRIMARY KEY, value TEXT NOT NULL);
-DELETE FROM sqlite_sequence;
 CREATE INDEX approvals_by_call ON approvals (call_digest);
 CREATE INDEX tasks_by_expiry ON tasks (expires);
 CREATE INDEX kept_by_owner ON kept (owner, expires, id, size) WHERE part = 0;

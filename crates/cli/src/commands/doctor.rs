@@ -2,7 +2,7 @@
 
 use clap::Args;
 use futures_util::future::join_all;
-use mcp_ferrule::{Auth, Client, nearest};
+use mcp_ferrule::{Auth, nearest};
 use mcp_ferrule_db::Database;
 use mcp_ferrule_gateway::Mode;
 use mcp_ferrule_search::Encoder;
@@ -12,7 +12,7 @@ use crate::{
     exit::{Exit, Failure},
     home,
     logging::safe,
-    settings::{BuiltIn, Flags, Launch, Server, Settings, Stamps},
+    settings::{BuiltIn, Flags, Launch, Server, Settings},
     sources::{Sources, built_in},
     terminal::print,
 };
@@ -49,6 +49,9 @@ async fn examine(database: &Database) -> Result<String, String> {
         format!("{cause}\nCheck that the server runs, and the URL's host, port, account and sslmode.")
     })?;
     let mut report = format!("ok: {}, {} tables and views", found.server, found.tables);
+    if found.tables == 0 {
+        report += "\nwarning: check that this is the right database, and that the account may see its tables.";
+    }
     if found.account.is_empty() {
         return Ok(report + "\nThe file is opened read-only.");
     }
@@ -83,31 +86,21 @@ fn other_built_in(wanted: &BuiltIn) -> impl Iterator<Item = Check> {
 }
 
 async fn server(flags: &Flags, settings: &Settings, server: &Server) -> Check {
-    let alone = Settings {
-        built_in: BuiltIn::default(),
-        servers: vec![server.clone()],
-        notices: Vec::new(),
-        ..settings.clone()
-    };
-    let count_tools = async {
-        server.launch.as_ref().map_err(|why| Exit::Usage.because(why))?;
-        let sources = Sources::with_settings(flags, alone, Stamps::default(), Mode::Person).await?;
-        let listed = async {
-            sources.servers().await.into_iter().try_for_each(|(_, started)| started)?;
-            Client::local(sources.service.clone()).connect().await?.tools().await
-        };
-        let listed = listed.await;
-        sources.close().await;
-        Ok::<_, Failure>(format!("ok: {} tools", listed?.len()))
-    };
     let advice = match &server.launch {
         Ok(Launch::Command { .. }) => "\nRun its command by hand to see more, and check its `env`.",
         Ok(Launch::Url { .. }) => "\nCheck its URL and headers, and that it runs.",
         Err(_) => "",
     };
-    let explain =
-        |failure: Failure| format!("{}{advice}", failure.message.rsplit("started again. ").next().unwrap_or_default());
-    Check(format!("Server {}", server.name), count_tools.await.map_err(explain))
+    let found = Sources::count_tools(flags, settings, server, Mode::Person).await;
+    let found = found.map(|count| format!("ok: {count} tools")).map_err(|failure| failure.message + advice);
+    Check(format!("Server {}", server.name), found)
+}
+
+fn idle_access_rules(settings: &Settings, opened: &built_in::Opened) -> Vec<String> {
+    let own = opened.servers.iter().map(|(name, ..)| *name).filter(|name| *name != built_in::DATABASES);
+    let servers: Vec<_> = own.chain(settings.servers.iter().map(|server| &*server.name)).collect();
+    let databases: Vec<_> = opened.databases.iter().map(Database::name).collect();
+    settings.rules.access.iter().flat_map(|rule| rule.idle_globs(&servers, &databases)).collect()
 }
 
 async fn issuer(url: &str) -> Check {
@@ -124,7 +117,10 @@ fn search_model(settings: &Settings) -> Check {
         Some(model) if model.is_there() => Encoder::load(&model.folder)
             .map(|_| format!("ok: {}", model.folder.display()))
             .map_err(|why| format!("{why}\nDelete {}, and run `ferrule model pull`.", model.folder.display())),
-        Some(_) => Ok("not downloaded: it is needed only past 20 tools. `ferrule model pull` gets it now.".into()),
+        Some(_) => Ok(format!(
+            "not downloaded: it is needed only past {} tools. `ferrule model pull` gets it now.",
+            settings.rules.search.above
+        )),
     };
     Check("Model for tool search".into(), found)
 }
@@ -164,7 +160,7 @@ async fn agent_model(flags: &ProviderFlags) -> Check {
 
 impl Doctor {
     pub async fn run(self) -> Result<(), Failure> {
-        let settings = Settings::load(&self.sources, &mut Stamps::default()).map_err(|why| Exit::Usage.because(why))?;
+        let settings = Settings::load_once(&self.sources)?;
         let (mut checks, servers, issuer, agent_model) = tokio::join!(
             join_all(settings.built_in.databases.iter().map(|source| database(source, &settings.built_in))),
             join_all(settings.servers.iter().map(|it| server(&self.sources, &settings, it))),
@@ -172,18 +168,26 @@ impl Doctor {
             agent_model(&self.provider),
         );
         checks.extend(other_built_in(&settings.built_in).chain(servers));
-        if checks.is_empty() {
-            checks.push(Check(
-                "Sources".into(),
-                Ok("none: name those to check as for `serve`, with --db or --config.".into()),
-            ));
+        let has_sources = !checks.is_empty();
+        let mut warnings = settings.notices.clone();
+        match built_in::open(&settings.built_in) {
+            Ok(opened) => warnings.extend(idle_access_rules(&settings, &opened)),
+            // Each may open alone, and yet two have one name.
+            Err(why) if checks.iter().all(|Check(_, found)| found.as_ref().err() != Some(&why)) => {
+                checks.push(Check("Sources together".into(), Err(why)))
+            }
+            Err(_) => {}
         }
-        checks.extend(settings.notices.iter().map(|notice| Check("Config".into(), Ok(format!("warning: {notice}")))));
-        checks.extend(issuer.into_iter().chain([store().await?, search_model(&settings), agent_model]));
+        checks.extend(warnings.iter().map(|warning| Check("Config".into(), Ok(format!("warning: {warning}")))));
+        let store = store().await.unwrap_or_else(|failure| Check("Store".into(), Err(failure.message)));
+        checks.extend(issuer.into_iter().chain([store, search_model(&settings), agent_model]));
         for Check(what, found) in &checks {
             print(&safe(&format!("{what}\n{}\n\n", found.clone().unwrap_or_else(|why| format!("failed: {why}")))))?;
         }
+        let has_warning = |Check(_, found): &Check| found.as_ref().is_ok_and(|text| text.contains("warning: "));
         match checks.iter().filter(|Check(_, found)| found.is_err()).count() {
+            0 if !has_sources => print("No source was checked: name them as for `serve`, with --db or --config."),
+            0 if checks.iter().any(has_warning) => print("Nothing failed, but see the warnings."),
             0 => print("All is well."),
             count => Err(Exit::Unavailable.because(format!("{count} of {} checks failed", checks.len()))),
         }

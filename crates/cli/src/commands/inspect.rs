@@ -13,7 +13,7 @@ use mcp_ferrule_lint::Severity;
 use serde_json::Value;
 
 use crate::{
-    exit::{Exit, Failure, interrupted},
+    exit::{Exit, Failure, interrupted, usage},
     settings::Flags,
     sources::Sources,
     terminal::{self, describe, harmless, print, print_json},
@@ -174,7 +174,7 @@ impl Invoke {
     fn arguments(&self, typed: impl Fn(&str, &str) -> Json) -> Result<Object, Failure> {
         let mut arguments = Object::new();
         for argument in &self.arguments {
-            let usage = |why: &str| Exit::Usage.because(format!("{}: {why}", mcp_ferrule::excerpt(argument)));
+            let usage = |why: &str| usage(format!("{}: {why}", mcp_ferrule::excerpt(argument)));
             let (name, text) = argument.split_once('=').ok_or_else(|| usage("write each argument as KEY=VALUE"))?;
             let (name, value) = match name.strip_suffix(':') {
                 Some(name) => (name, Json::from_text(text.to_owned()).map_err(|why| usage(why.message()))?),

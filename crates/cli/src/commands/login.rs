@@ -7,10 +7,10 @@ use std::{
 };
 
 use clap::Args;
-use mcp_ferrule::{Client, OAuth, Remote, TokenFile, TokenStore, reqwest::Url};
+use mcp_ferrule::{Client, OAuth, Remote, TokenFolder, TokenStore, reqwest::Url};
 
 use crate::{
-    exit::{Exit, Failure, interrupted},
+    exit::{Exit, Failure, interrupted, usage},
     home,
     settings::read_variable,
 };
@@ -48,7 +48,7 @@ pub struct Login {
 /// Hides earlier tokens, which stay as they are unless the sign-in succeeds.
 #[derive(Clone)]
 struct Afresh {
-    files: TokenFile,
+    files: TokenFolder,
     saved: Arc<Mutex<Option<String>>>,
 }
 
@@ -84,7 +84,7 @@ impl Login {
             None => OAuth::browser(open),
         };
         if let Some(name) = &self.client_secret_env {
-            oauth = oauth.client_secret(read_variable(name).map_err(|why| Exit::Usage.because(why))?);
+            oauth = oauth.client_secret(read_variable(name).map_err(usage)?);
         }
         oauth = self.client_metadata.iter().fold(oauth, OAuth::metadata_url);
         oauth = self.issuer.iter().fold(oauth, OAuth::issuer);

@@ -7,8 +7,8 @@ use indicatif::{ProgressBar, ProgressStyle};
 use mcp_ferrule_search::Encoder;
 
 use crate::{
-    exit::{Exit, Failure},
-    settings::{Flags, Settings, Stamps},
+    exit::{Exit, Failure, usage},
+    settings::{Flags, Settings},
     terminal::print,
 };
 
@@ -30,9 +30,8 @@ impl Model {
         let (Model::Pull { name, config }, mut flags) = (self, Flags::default());
         (flags.search_model, flags.config) =
             (name.or(std::env::var("FERRULE_SEARCH_MODEL").ok()), config.into_iter().collect());
-        let settings = Settings::load(&flags, &mut Stamps::default()).map_err(|why| Exit::Usage.because(why))?;
-        let model =
-            settings.rules.search.model.ok_or_else(|| Exit::Usage.because("The model is set to none; name one"))?;
+        let settings = Settings::load_once(&flags)?;
+        let model = settings.rules.search.model.ok_or_else(|| usage("The model is set to none; name one"))?;
         let style =
             ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes}").expect("the template is valid");
         let bar = ProgressBar::no_length().with_style(style);

@@ -2,7 +2,7 @@
 
 use clap::Args;
 use mcp_ferrule::Json;
-use mcp_ferrule_gateway::visible;
+use mcp_ferrule::visible;
 use mcp_ferrule_store::Figures;
 
 use super::audit::moment;

@@ -21,13 +21,16 @@ use mcp_ferrule_search::Model;
 
 pub use self::{
     flags::{Flags, QueryLimits, RuleFlags},
-    reader::{Stamps, read_text},
+    reader::{Stamps, parse_toml, read_text},
     secrets::secrets_in,
     team::{AuthFlags, AuthSettings},
     variables::{input_variable, read_variable, workspace_of},
 };
 
-use crate::home;
+use crate::{
+    exit::{Failure, usage},
+    home,
+};
 
 /// It holds secrets, and so has no `Debug`.
 #[derive(Clone, Default, PartialEq)]
@@ -154,11 +157,20 @@ impl Settings {
         (settings.secrets, settings.notices) = (reader.secrets, reader.notices);
         flags.add_to(&mut settings)?;
         settings.secrets.extend(settings.auth.tokens.values().cloned());
+        if settings.auth.issuer.is_none() && settings.auth.is_on() {
+            let callers: Vec<_> = settings.auth.tokens.keys().map(String::as_str).collect();
+            settings.notices.extend(settings.rules.access.iter().flat_map(|rule| rule.idle_subjects(&callers)));
+        }
         let (name, cache) =
             (settings.search_model.as_deref().unwrap_or(Model::ENGLISH), home::folder().map_err(|it| it.message)?);
         settings.rules.search.model =
             (name != "none").then(|| Model::named(name, &cache.join("models"))).transpose()?;
         Ok(settings)
+    }
+
+    /// [`Settings::load`], for a command that does not watch the files.
+    pub fn load_once(flags: &Flags) -> Result<Self, Failure> {
+        Self::load(flags, &mut Stamps::default()).map_err(usage)
     }
 
     /// Whether there is a source besides other servers.

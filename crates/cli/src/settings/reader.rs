@@ -66,7 +66,7 @@ pub fn read_text(path: &Path) -> Result<String, String> {
 }
 
 /// Parses TOML. The error has the line's number but not its text, which may hold a secret.
-pub(super) fn parse_toml<T: serde::de::DeserializeOwned>(path: &Path, text: &str) -> Result<T, String> {
+pub fn parse_toml<T: serde::de::DeserializeOwned>(path: &Path, text: &str) -> Result<T, String> {
     toml::from_str(text).map_err(|error| {
         let line =
             text.bytes().take(error.span().map_or(0, |span| span.start)).filter(|byte| *byte == b'\n').count() + 1;

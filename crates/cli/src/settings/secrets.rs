@@ -15,7 +15,10 @@ fn is_secret_name(name: &str) -> bool {
 }
 
 /// The password in a URL, its secret parameters, and what looks like a key in its path, as written and as meant.
+/// The URL may follow a name, as in `--dsn=URL`.
 fn in_url(text: &str) -> Vec<String> {
+    let before = text.split("://").next().unwrap_or_default();
+    let text = &text[before.trim_end_matches(|c: char| c.is_ascii_alphanumeric() || "+-.".contains(c)).len()..];
     let Ok(url) = url::Url::parse(text) else { return Vec::new() };
     let parameters = url.query().unwrap_or_default().split('&').filter_map(|pair| pair.split_once('='));
     let written = parameters.filter(|(name, _)| is_secret_name(name)).map(|(_, value)| value).chain(url.password());

@@ -70,7 +70,7 @@ fn a_value_without_a_name_in_an_env_file_is_refused() {
     let file = tempfile::NamedTempFile::new().unwrap();
     for text in ["A=1\n=2", "A=1\nexport =2"] {
         std::fs::write(&file, text).unwrap();
-        let read = variables::read_env_file(file.path(), &mut reader::Reader::new(&mut Stamps::default()));
+        let read = variables::read_env_file(file.path(), &mut reader::Reader::new(&mut Stamps::default(), None));
         testkit::assert_has!(read.unwrap_err(), "line 2: put a name");
     }
 }

@@ -17,7 +17,7 @@ pub struct Opened {
 }
 
 /// The name of the source that has the databases.
-pub(super) const DATABASES: &str = "db";
+pub const DATABASES: &str = "db";
 
 fn new() -> Server {
     Server::new("ferrule", env!("CARGO_PKG_VERSION"))

@@ -7,14 +7,14 @@ mod remote;
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use futures_util::future::{join_all, try_join_all};
-use mcp_ferrule::{AnyService, Auth, Error, Json};
+use mcp_ferrule::{AnyService, Auth, Client, Error, Json};
 use mcp_ferrule_db::Database;
 use mcp_ferrule_gateway::{Audit, Audited, Backend, Bridge, Gateway, Mode, Source, Traits};
 use mcp_ferrule_store::{Store, now_ms};
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    exit::{Exit, Failure},
+    exit::{Exit, Failure, usage},
     home,
     settings::{Flags, Server, Settings, Stamps, secrets_in},
 };
@@ -46,17 +46,34 @@ pub struct Sources {
 impl Sources {
     pub async fn open(flags: &Flags, mode: Mode) -> Result<Self, Failure> {
         let mut stamps = Stamps::default();
-        let settings = Settings::load(flags, &mut stamps).map_err(|why| Exit::Usage.because(why))?;
+        let settings = Settings::load(flags, &mut stamps).map_err(usage)?;
         if flags.config.is_empty() && settings.servers.is_empty() && !settings.has_built_in() {
-            return Err(
-                Exit::Usage.because("Name a source: --db, --config, --basics, --files, --fetch, --url or -- COMMAND")
-            );
+            return Err(usage("Name a source: --db, --config, --basics, --files, --fetch, --url or -- COMMAND"));
         }
         Self::with_settings(flags, settings, stamps, mode).await
     }
 
-    /// Opens `settings`, which may be a part of what `flags` name.
-    pub async fn with_settings(flags: &Flags, settings: Settings, stamps: Stamps, mode: Mode) -> Result<Self, Failure> {
+    /// Starts one of the servers in `settings` alone, counts its tools, and ends it again.
+    pub async fn count_tools(
+        flags: &Flags,
+        settings: &Settings,
+        server: &Server,
+        mode: Mode,
+    ) -> Result<usize, Failure> {
+        server.launch.as_ref().map_err(usage)?;
+        let (built_in, notices) = Default::default();
+        let alone = Settings { built_in, notices, servers: vec![server.clone()], ..settings.clone() };
+        let sources = Self::with_settings(flags, alone, Stamps::default(), mode).await?;
+        let listed = async {
+            try_join_all(sources.servers.iter().map(|(_, backend)| backend.start_outcome())).await?;
+            Client::local(sources.service.clone()).connect().await?.tools().await
+        };
+        let listed = listed.await;
+        sources.close().await;
+        Ok(listed?.len())
+    }
+
+    async fn with_settings(flags: &Flags, settings: Settings, stamps: Stamps, mode: Mode) -> Result<Self, Failure> {
         let store = home::store()?;
         let audit = Audit::new(store.clone());
         audit.redact(home::store_server()?.iter().flat_map(|server| secrets_in("password", server.password())));
@@ -78,7 +95,7 @@ impl Sources {
             servers,
             auth,
         };
-        sources.check_callers(&settings).map_err(|why| Exit::Usage.because(why))?;
+        sources.check_callers(&settings).map_err(usage)?;
         // A bridge does not keep callers apart.
         let is_plain = sources.flags.config.is_empty() && !settings.has_built_in() && !settings.auth.is_on();
         let started = match &settings.servers[..] {
@@ -94,7 +111,7 @@ impl Sources {
     async fn start_bridge(&mut self, settings: Settings) -> Result<(), Failure> {
         let server = Server { timeout: settings.timeout, ..settings.servers[0].clone() };
         self.audit.redact(settings.secrets);
-        let target = remote::target(&server, &self.audit).await.map_err(|why| Exit::Usage.because(why))?;
+        let target = remote::target(&server, &self.audit).await.map_err(usage)?;
         let bridge = self.bridge.insert(Arc::new(Bridge::new(
             target,
             remote::options(&server, self.mode),

@@ -57,7 +57,7 @@ fn exit_codes_tell_failures_apart() {
     assert_has!(ferrule(&["tools"]).fails(2), "Name a source");
     assert_has!(ferrule(&["call", "--basics", "calculater"]).fails(3), "Did you mean calculator?");
     assert_has!(ferrule(&["tools", "--db", "missing.db"]).fails(4), "missing.db");
-    assert_has!(ferrule(&["tools", "--", "no-such-program"]).fails(4), "no-such-program", "--env NAME");
+    assert_has!(ferrule(&["tools", "--", "no-such-program"]).fails(4), "no-such-program", "install it");
     assert_has!(
         ferrule(&["call", "hang", "--timeout", "1", "--", &python(), &peer("awkward_server.py"), "plain"]).fails(5),
         "cancelled"

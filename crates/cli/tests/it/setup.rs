@@ -54,7 +54,7 @@ impl User {
 
     /// Starts the entry as a client would, from another folder, and lists its tools.
     fn tools(&self, name: &str) -> String {
-        let entry = &self.servers(name)["ferrule"];
+        let entry = &self.servers(name)[if name.starts_with("project") { "ferrule-project" } else { "ferrule" }];
         let mut command = Command::new(entry["command"].as_str().unwrap());
         command.args(entry["args"].as_array().unwrap().iter().map(|arg| arg.as_str().unwrap()));
         Wire::spawn(command.current_dir("/").env_clear().env("HOME", self.0.path()))
@@ -99,7 +99,7 @@ fn each_client_is_joined_twice_and_left_as_it_was() {
         assert_eq!(user.read(file), text);
 
         let report = user.ferrule(&["setup", client, "--db", "shop.db", "--write"]).ok();
-        assert_has!(report, "- one moves to", "+ ", "ferrule approve --server NAME --config");
+        assert_has!(report, "- one moves behind", "+ ", "ferrule approve --server NAME --config");
         let backup = report.split_once("as it was is in ").unwrap().1.split_once(".\n").unwrap().0;
         let written = user.read(file);
         assert_eq!(fs::read_to_string(backup).unwrap(), text);
@@ -170,6 +170,13 @@ fn the_entry_passes_on_what_only_the_client_has() {
     user.ferrule(&["setup", "codex", "--write"]).ok();
     assert_eq!(user.servers(".codex/config.toml")["ferrule"]["env_vars"], json!(["SAMPLE_REGION", "SAMPLE_TOKEN"]));
 
+    let slow = "[mcp_servers.slow]\ncommand = 'x'\ntool_timeout_sec = 3000\nrequired = true\n";
+    user.write(".codex/config.toml", &(user.read(".codex/config.toml") + slow));
+    user.ferrule(&["setup", "codex", "--write"]).ok();
+    assert_has!(user.read(".codex/config.toml"), "tool_timeout_sec = 3000", "required = true");
+    user.write(".codex/config.toml", "\ncommand = npx");
+    assert_has!(user.ferrule(&["setup", "codex", "--write"]).fails(2), "line 2");
+
     user.ferrule(&["setup", "cursor", "--basics", "--write"]).ok();
     user.ferrule(&["setup", "cursor", "--undo"]).ok();
     assert!(!user.path(".cursor/mcp.json").exists(), "a file that we made goes again");
@@ -185,9 +192,62 @@ fn the_entry_passes_on_what_only_the_client_has() {
 }
 
 #[test]
+fn a_secret_is_not_shown_and_not_written_to_a_project_s_config() {
+    let user = User::new();
+    user.write("project/.mcp.json", "{}");
+    let sources: [&[&str]; 5] = [
+        &["--db", "postgres://app:hunter2@db/shop"],
+        &["--db", "a=mysql://app:hunter2@db/a", "--db", "shop.db"],
+        &["--url", "https://example.com/mcp", "--header", "Authorization: Bearer hunter2"],
+        &["--env", r#"KEY=hunter2"\"#, "--", "server"],
+        &["--", "server", "--token", "hunter2"],
+    ];
+    for source in sources {
+        assert_has!(
+            user.ferrule(&["setup", "claude-code", "--write"]).args(source).fails(2),
+            "often committed",
+            "--user"
+        );
+        let report = user.ferrule(&["setup", "claude-code", "--write", "--user"]).args(source).ok();
+        assert!(report.contains("[redacted]") && !report.contains("hunter2"), "{report}");
+        assert_has!(user.read(".claude.json"), "hunter2");
+    }
+    assert_eq!(user.read("project/.mcp.json"), "{}");
+    user.ferrule(&["setup", "claude-code", "--write", "--db", "postgres://app:${PASSWORD}@db/shop"]).ok();
+}
+
+#[test]
+fn a_second_run_changes_only_what_it_names() {
+    let user = User::new();
+    let projects = json!({"/a": {"mcpServers": {"local": {"command": "x"}}, "disabledMcpServers": ["off"]}});
+    let servers = json!({"on": {"command": "x"}, "off": {"command": "x"}});
+    user.write(".claude.json", &json!({"mcpServers": servers, "projects": projects}).to_string());
+    let setup = |args: &str| user.ferrule(&["setup", "claude-code", "--write"]).args(args.split(' ')).ok();
+    assert_has!(setup("--timeout 60 --deny a -- server --workspace own"), "- on moves", "off stays", "local stays");
+    setup("--timeout 30 --deny b --store postgres://db/state");
+    let entry = || user.servers(".claude.json")["ferrule"].clone();
+    assert_has!(
+        entry()["args"],
+        r#""--deny","a","--deny","b","--timeout","30","--w"#,
+        r#""--","server","--workspace","own"]"#
+    );
+    assert_eq!(entry()["env"], json!({"FERRULE_STORE": "postgres://db/state"}));
+
+    assert_has!(setup("--db mine=sqlite:shop.db"), r#"-     "server","#);
+    let database = format!("mine={}", user.path("project/shop.db").display());
+    assert_has!(entry()["args"], format!(r#""--db",{database:?},"--deny","a","--deny","b","--timeout","30","#));
+    assert!(!entry().to_string().contains("own") && entry()["env"]["FERRULE_STORE"].is_string());
+    assert_has!(
+        user.ferrule(&["setup", "claude-code", "--write", "--db", "shpo.db"]).fails(2),
+        "shpo.db",
+        "Nothing was changed"
+    );
+}
+
+#[test]
 fn doctor_checks_everything_and_says_how_to_mend_each_failure() {
     let user = User::new();
-    assert_has!(user.ferrule(&["doctor"]).ok(), "Store", "ferrule model pull", "not set up", "All is well");
+    assert_has!(user.ferrule(&["doctor"]).ok(), "Store", "ferrule model pull", "not set up", "No source was checked");
     let servers = json!({"fine": {"command": example("echo")}, "gone": {"command": "no-such-program"}, "unset": {"command": "${NOT_SET}"}});
     user.write("project/.mcp.json", &json!({"mcpServers": servers}).to_string());
     user.write("taken", "");
@@ -217,6 +277,21 @@ fn doctor_checks_everything_and_says_how_to_mend_each_failure() {
         "Check --base-url"
     );
     assert_eq!((ran.code, ran.stderr.trim()), (4, "ferrule: 6 of 9 checks failed"), "{}", ran.stdout);
+
+    let twice = user.ferrule(&["doctor", "--db", "shop.db", "--db", "./shop.db", "--store", "nonsense"]).run();
+    assert_has!(twice.stdout, "--db NAME=URL", "Store\nfailed: --store", "3 tables");
+
+    user.write(
+        "project/ferrule.toml",
+        "auth.tokens.bob = '0123456789abcdef'\naccess = [{subjects = ['bbo'], databases = ['shpo']}]",
+    );
+    let misspelt = user.ferrule(&["doctor", "--db", "shop.db", "--config", "ferrule.toml"]).ok();
+    assert_has!(misspelt, r#""bbo" fits none"#, r#""shpo" fits none"#, "see the warnings");
+    user.write(
+        "project/.mcp.json",
+        r#"{"mcpServers": {"a": {"command": "sh", "cwd": "gone"}, "b": {"command": "npx -y b"}}}"#,
+    );
+    assert_has!(user.ferrule(&["doctor", "--config", ".mcp.json"]).run().stdout, "gone does not exist", "under `args`");
 
     user.write("project/v1/models", r#"{"data": [{"id": "qwen3:latest"}, {"id": "llama"}]}"#);
     let lister = Daemon::start(

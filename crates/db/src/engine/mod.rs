@@ -63,11 +63,12 @@ pub(crate) fn open(source: &str, settings: &Arc<Settings>) -> Result<Arc<dyn Eng
 
 /// A family of SQL.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs)]
 pub enum Dialect {
+    /// PostgreSQL.
     Postgres,
     /// MySQL and MariaDB.
     Mysql,
+    /// A SQLite file.
     Sqlite,
 }
 

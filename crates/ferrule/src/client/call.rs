@@ -14,7 +14,6 @@ use crate::{
     Answers, CallInfo, Context, Error, ErrorKind, Json, Method, Notifier, Object, Reply, Request, Service,
     model::{Progress, Questions, Task, TaskStatus},
     rounds::call_answering,
-    util::OnDrop,
 };
 
 /// A call that starts when it is awaited. Dropping the future cancels it on the server.
@@ -117,7 +116,7 @@ impl Client {
     pub async fn wait_for(&self, task: &Task) -> Result<Object, Error> {
         let about = |method| Request::new(method).with("taskId", task.task_id.as_str());
         let is_over = std::sync::atomic::AtomicBool::new(false);
-        let _cancel = OnDrop(|| {
+        let _cancel = scopeguard::guard((), |()| {
             if let (false, Ok(runtime)) =
                 (is_over.load(std::sync::atomic::Ordering::Relaxed), tokio::runtime::Handle::try_current())
             {

@@ -19,7 +19,7 @@ use crate::{
     model::{Capabilities, LogLevel, Subscription},
     random_id,
     rounds::call_answering,
-    util::{Background, OnDrop},
+    util::Background,
 };
 
 /// The pauses before listening again to a service that has ended a subscription.
@@ -158,7 +158,7 @@ impl Handshake {
             open.waiting.insert(id.clone(), sender);
             id
         };
-        let _withdraw = OnDrop(|| {
+        let _withdraw = scopeguard::guard((), |()| {
             if self.questions.lock().waiting.remove(&id).is_some() {
                 outlet.send(None, Request::new(Method::Cancelled).with("requestId", id.to_json()));
             }

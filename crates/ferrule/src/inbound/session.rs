@@ -93,7 +93,7 @@ impl Session {
     pub fn receive(self: &Arc<Self>, frame: Frame, caller: &Caller, outlet: &Notifier) -> Option<Work> {
         match frame {
             Frame::Single(message) => self.receive_one(message, caller, outlet),
-            Frame::Batch(messages) if self.revision() == Some(Revision::V2025_03_26) => {
+            Frame::Batch(messages) if self.revision().is_some_and(Revision::has_batches) => {
                 let work: Vec<_> =
                     messages.into_iter().filter_map(|message| self.receive_one(message, caller, outlet)).collect();
                 (!work.is_empty()).then(|| -> Work {

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use url::Url;
 
 pub(crate) use self::authorizer::Authorizer;
-pub use self::store::{TokenFile, TokenStore};
+pub use self::store::{TokenFolder, TokenStore};
 use crate::{Error, ErrorKind};
 
 /// How to get tokens for a server. Connections that are made from clones of one value share tokens and refreshes.

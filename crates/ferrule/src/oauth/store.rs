@@ -26,9 +26,9 @@ pub trait TokenStore: Send + Sync + 'static {
 
 /// A folder with a file for each server, which only its owner can read.
 #[derive(Clone)]
-pub struct TokenFile(pub PathBuf);
+pub struct TokenFolder(pub PathBuf);
 
-impl TokenFile {
+impl TokenFolder {
     fn path(&self, server: &str, extension: &str) -> PathBuf {
         self.0.join(format!("{}.{extension}", digest([server])))
     }
@@ -39,7 +39,7 @@ impl TokenFile {
     }
 }
 
-impl TokenStore for TokenFile {
+impl TokenStore for TokenFolder {
     fn load(&self, server: &str) -> io::Result<Option<String>> {
         match fs::read_to_string(self.path(server, "json")) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),

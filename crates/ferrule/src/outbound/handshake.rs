@@ -8,7 +8,6 @@ use super::{Channel, link::LiveCall, parking::Parking};
 use crate::{
     Answers, Changes, Context, Error, ErrorKind, Json, Method, Object, Reply, Request, Revision, excerpt, meta,
     model::{Capabilities, LogLevel, Subscription},
-    util::OnDrop,
 };
 
 pub(super) struct Handshake {
@@ -123,7 +122,7 @@ impl Handshake {
         channel.link.admit_listener(cx);
         let uris = if self.offers.has(&["resources", "subscribe"]) { wanted.uris } else { Vec::new() };
         uris.iter().for_each(|uri| *self.watched.lock().entry(uri.clone()).or_default() += 1);
-        let _unwatch = OnDrop(|| uris.iter().for_each(|uri| self.unwatch(channel, uri)));
+        let _unwatch = scopeguard::guard((), |()| uris.iter().for_each(|uri| self.unwatch(channel, uri)));
         for uri in &uris {
             // Subscribing twice is harmless, and this way each listener learns of a refusal.
             Box::pin(self.call(channel, &Object::new(), Request::new(Method::Subscribe).with("uri", uri.as_str()), cx))

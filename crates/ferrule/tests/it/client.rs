@@ -132,9 +132,6 @@ async fn a_child_gets_only_the_allowed_environment() {
     let names = awkward("refuses-probe").connect().await.unwrap().call("environment", ()).await.unwrap().text();
     assert_has!(names, "GIVEN", "PATH");
     assert!(!names.contains("CARGO"), "{names}");
-    for command in
-        [Command::new("no-such-program"), Command::new("sh").args(["-c", "echo TOKEN is not set >&2; exit 1"])]
-    {
-        assert_has!(Client::stdio(command).connect().await.err().unwrap(), "--env NAME");
-    }
+    let needy = Command::new("sh").args(["-c", "echo TOKEN is not set >&2; exit 1"]);
+    assert_has!(Client::stdio(needy).connect().await.err().unwrap(), "--env NAME");
 }

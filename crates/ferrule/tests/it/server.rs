@@ -232,6 +232,20 @@ async fn pages_skip_nothing_when_the_list_changes() {
 }
 
 #[tokio::test]
+async fn a_list_says_how_long_it_may_be_cached_and_lacks_what_was_removed() {
+    let server = server().cache_lists(std::time::Duration::from_secs(60));
+    let (catalog, client) = (server.catalog(), connect(server).await);
+    let list = async || {
+        client.request(mcp_ferrule::Request::new(mcp_ferrule::Method::ListResourceTemplates)).await.unwrap().to_json()
+    };
+    let before = list().await;
+    assert_has!(before, r#""ttlMs":60000"#);
+    let template = before.decode::<serde_json::Value>().unwrap()["resourceTemplates"][0]["uriTemplate"].clone();
+    assert!(catalog.remove_resource(template.as_str().unwrap()));
+    assert!(!list().await.text().contains(template.as_str().unwrap()));
+}
+
+#[tokio::test]
 async fn listeners_hear_only_what_they_asked_for() {
     let server = server();
     let (catalog, client) = (server.catalog(), connect(server).await);

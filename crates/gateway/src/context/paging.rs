@@ -86,8 +86,10 @@ fn find(text: &str, wanted: &str, offset: usize, budget: usize) -> Result<Page, 
         from = text
             .floor_char_boundary(found.end() + after.len().saturating_sub(if is_cut { wanted.len() - 1 } else { 0 }));
     }
-    let about =
-        format!("{} matches here, each after its offset, of {} in all.", lines.len(), finder.find_iter(text).count());
+    let about = match finder.find_iter(text).count() {
+        0 => "There is no match.".to_owned(),
+        count => format!("{} matches here, each after its offset, of {count} in all.", lines.len()),
+    };
     Ok(Page { text: lines.join("\n"), about, next })
 }
 

@@ -9,6 +9,7 @@ use super::{READ_RESULT, Results, paging::SCHEME, text_block, tokens};
 use crate::{Gateway, Source, guard::marking::Origin, router::Route};
 
 const PREVIEW_TOKENS: usize = 400;
+const NOTE_BYTES: usize = 500;
 /// What marking adds to each block.
 const BLOCK_TOKENS: usize = 35;
 /// Among so few blocks, links stay where they are.
@@ -88,6 +89,13 @@ fn text_of(block: &Json, counts_links: bool) -> Option<String> {
     (!passes && audience.is_none_or(|audience| audience != ["user"])).then(text)
 }
 
+/// The last lines of `text`, if they say that the tool has cut it. Without them, what we keep would pass for all there is.
+fn closing_note(text: &str) -> Option<&str> {
+    let end = &text[text.ceil_char_boundary(text.len().saturating_sub(NOTE_BYTES))..];
+    let word = end.to_ascii_lowercase().find("truncated")?;
+    Some(end[end[..word].rfind('\n').map_or(0, |at| at + 1)..].trim_end())
+}
+
 /// What trimming has made of a result.
 #[derive(Default)]
 pub(crate) struct Trimmed {
@@ -124,7 +132,8 @@ impl Trimmer<'_> {
         let mut stand_in = None;
         if !tokens::fits(&text, text_budget) {
             let preview = tokens::start_of(&text, PREVIEW_TOKENS.min(budget / 2)).to_owned();
-            blocks.insert(0, text_block(&preview));
+            let note = closing_note(&text[preview.len()..]).map(|note| format!("\n[…]\n{note}"));
+            blocks.insert(0, text_block(&format!("{preview}{}", note.unwrap_or_default())));
             short.set("content", Json::array(&blocks));
             let is_also_structured = structured.is_some_and(|json| json.text() == text);
             stand_in = Some(self.keep(text, "result", &preview, &mut trimmed)).filter(|_| is_also_structured);

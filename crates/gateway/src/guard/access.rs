@@ -32,6 +32,11 @@ fn fits(globs: &[String], name: &str) -> bool {
     globs.iter().any(|glob| WildMatch::new(glob).matches(name))
 }
 
+fn idle(kind: &str, globs: &[String], names: &[&str]) -> Vec<String> {
+    let idle = globs.iter().filter(|glob| *glob != "*" && !names.iter().any(|name| WildMatch::new(glob).matches(name)));
+    idle.map(|glob| format!("In an access rule, {glob:?} fits none of the {kind}, which are {names:?}")).collect()
+}
+
 impl Access {
     pub(crate) fn names(&self, caller: &Caller) -> bool {
         caller.subject().is_some_and(|subject| fits(&self.subjects, subject))
@@ -39,18 +44,21 @@ impl Access {
             || self.scopes.iter().any(|scope| caller.scopes().contains(scope))
     }
 
-    /// A misspelt name gives nothing, and nobody would know why.
+    /// A warning for each glob that fits none of the names: a misspelt one gives nothing, and nobody would know why.
+    pub fn idle_globs(&self, servers: &[&str], databases: &[&str]) -> Vec<String> {
+        [idle("servers", &self.servers, servers), idle("databases", &self.databases, databases)].concat()
+    }
+
+    /// The same for its subjects, where the names of all callers are known.
+    pub fn idle_subjects(&self, callers: &[&str]) -> Vec<String> {
+        idle("callers", &self.subjects, callers)
+    }
+
     pub(crate) fn warn_of_idle_globs(&self, sources: &[Source]) {
         let servers: Vec<_> = sources.iter().filter(|source| source.databases.is_none()).map(Source::name).collect();
         let databases: Vec<_> =
             sources.iter().flat_map(|it| &it.databases).flat_map(|it| &it.names).map(String::as_str).collect();
-        for (key, globs, names) in [("servers", &self.servers, servers), ("databases", &self.databases, databases)] {
-            for glob in
-                globs.iter().filter(|glob| *glob != "*" && !names.iter().any(|name| WildMatch::new(glob).matches(name)))
-            {
-                tracing::warn!("In an access rule, {glob:?} fits none of the {key}, which are {names:?}");
-            }
-        }
+        self.idle_globs(&servers, &databases).iter().for_each(|warning| tracing::warn!("{warning}"));
     }
 
     fn reaches_server(&self, name: &str) -> bool {

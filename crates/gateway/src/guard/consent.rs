@@ -8,7 +8,7 @@ use std::time::Duration;
 use mcp_ferrule::{
     Answers, Context, Error, Json, Object, Question, Reply, Request, digest,
     model::{Action, Elicitation, Elicited, Questions, ToolOutput},
-    random_id,
+    random_id, visible,
 };
 use mcp_ferrule_store::{Approval, ApprovalState, Rule, Store, now_ms};
 use serde::{Deserialize, Serialize};
@@ -19,7 +19,8 @@ use super::{
     policy::{Policy, Verdict, reaches_outside},
 };
 use crate::{
-    audit::{Audit, Entry, name_of, owner},
+    audit::{Audit, Entry},
+    callers::{name_of, owner},
     router::Route,
 };
 
@@ -69,15 +70,6 @@ pub fn approval_expiry() -> i64 {
     now_ms() + APPROVAL_TIME.as_millis() as i64
 }
 
-/// Text for a person to judge: nothing in it can start a line of its own, hide, or reorder what is around it.
-pub fn visible(text: &str) -> String {
-    let is_unseen = |c: char| {
-        c.is_control()
-            || matches!(c, '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{e0000}'..='\u{e007f}')
-    };
-    text.chars().flat_map(|c| if is_unseen(c) { c.escape_unicode().collect() } else { vec![c] }).collect()
-}
-
 /// The consent for one call.
 pub(crate) struct Consent<'a> {
     pub audit: &'a Audit,
@@ -114,8 +106,8 @@ impl Consent<'_> {
     /// Decides on a call, and leaves in `request` only what is meant for the tool.
     pub async fn rule(&self, verdict: Verdict, request: &mut Request, entry: &mut Entry<'_>) -> Result<Ruling, Error> {
         match verdict {
-            Verdict::ReadOnly => entry.allow("read-only", "the server's hint"),
-            Verdict::Allowed => entry.allow("allowed", "an allow rule"),
+            Verdict::ReadOnly => entry.decide("read-only", "the server's hint"),
+            Verdict::Allowed => entry.decide("allowed", "an allow rule"),
             _ => {}
         }
         if matches!(verdict, Verdict::ReadOnly | Verdict::Allowed)
@@ -150,7 +142,7 @@ impl Consent<'_> {
                             "This call now needs consent; call again without `requestState`",
                         ));
                     }
-                    entry.allow("continued", "the first round");
+                    entry.decide("continued", "the first round");
                     return Ok(Ruling::Run(None));
                 };
                 return self.run(self.redeem(ApprovalState::Begun, &call, &ticket, entry).await?, entry).await;
@@ -178,6 +170,9 @@ impl Consent<'_> {
         if let Some(approval) = self.store().take_approval(ApprovalState::Approved, Some(&call), None).await? {
             return self.run(approval, entry).await;
         }
+        if let Some(approval) = self.store().take_approval(ApprovalState::TurnedDown, Some(&call), None).await? {
+            return Ok(self.decline(&approval, entry));
+        }
         let question = self.question(needs_tool, &rules, &arguments);
         let approval = Approval {
             id: random_id()[..12].into(),
@@ -202,7 +197,7 @@ impl Consent<'_> {
         let for_tool = tool_rule(caller, &source.backend.identity, source.name(), &self.route.item.own_name);
         if verdict == Verdict::Unknown {
             match self.store().author_of(&for_tool).await? {
-                Some(author) => entry.allow("standing rule", &author),
+                Some(author) => entry.decide("standing rule", &author),
                 None => missing.push(for_tool.clone()),
             }
         }
@@ -271,7 +266,7 @@ impl Consent<'_> {
             )));
         }
         if state == ApprovalState::Asked {
-            entry.allow("asked", "Ferrule");
+            entry.decide("asked", "Ferrule");
             let state = Some(Json::of(&Round::Consent(approval.id)).to_string());
             return Ok(Ruling::Ask(Reply::InputRequired(Questions {
                 requests: vec![(QUESTION_KEY.into(), form)],
@@ -312,17 +307,20 @@ impl Consent<'_> {
             .unwrap_or_default();
         approval.decided_by = name_of(self.cx.caller()).to_owned();
         if form["approve"] != true {
-            entry.refuse("declined", &approval.decided_by);
-            let text = format!(
-                "Not run: the user declined {}. Do not try it again, or another way, unless they ask.",
-                self.route.name
-            );
-            return Ok(Ruling::Stop(text));
+            return Ok(self.decline(&approval, entry));
         }
         for rule in approval.rules.iter().filter(|_| form["remember"] == true) {
             self.store().add_rule(rule, &approval.decided_by).await?;
         }
         self.run(approval, entry).await
+    }
+
+    fn decline(&self, approval: &Approval, entry: &mut Entry<'_>) -> Ruling {
+        entry.refuse("declined", &approval.decided_by);
+        let name = &self.route.name;
+        Ruling::Stop(format!(
+            "Not run: the user declined {name}. Do not try it again, or another way, unless they ask."
+        ))
     }
 
     async fn run(&self, approval: Approval, entry: &mut Entry<'_>) -> Result<Ruling, Error> {
@@ -331,7 +329,7 @@ impl Consent<'_> {
                 self.leaks.agree(self.cx.caller(), from, &rule.identity).await?;
             }
         }
-        entry.allow("approved", &approval.decided_by);
+        entry.decide("approved", &approval.decided_by);
         Ok(Ruling::Run(Some(Box::new(approval))))
     }
 

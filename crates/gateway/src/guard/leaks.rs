@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::marking::Origin;
-use crate::{Source, audit::owner};
+use crate::{Source, callers::owner};
 
 /// After this long without a call, a caller is taken to have started a new conversation.
 const IDLE_TIME: Duration = Duration::from_secs(3600);

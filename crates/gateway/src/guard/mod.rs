@@ -10,6 +10,6 @@ pub(crate) mod rate;
 
 pub use self::{
     access::Access,
-    consent::{APPROVAL_TIME, approval_expiry, tool_rule, visible},
+    consent::{APPROVAL_TIME, approval_expiry, tool_rule},
     policy::Rules,
 };

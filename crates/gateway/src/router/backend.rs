@@ -24,6 +24,8 @@ use super::{Hub, instances::Instances, lists::Lists};
 /// The first pause before a restart. It doubles with each failure that follows soon after.
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// A server that has run for this long is not crashing at its start, and so gets the first pause again.
+const STEADY: Duration = Duration::from_secs(3);
 /// A call waits for a restart that is due within this time.
 const SOON: Duration = Duration::from_secs(1);
 
@@ -131,6 +133,17 @@ impl Backend {
 
     /// Waits until the server has started, or failed to.
     pub async fn ready(&self) -> Result<(), Error> {
+        self.start_outcome().await.map_err(|cause| self.explain(cause))
+    }
+
+    fn explain(&self, cause: Error) -> Error {
+        let Kind::Remote(_, Some(_)) = self.kind else { return cause };
+        let message = format!("The server {} is down, and will be started again. {cause}", self.name);
+        cause.with_message(message)
+    }
+
+    /// [`Backend::ready`], with only the cause of a failure.
+    pub async fn start_outcome(&self) -> Result<(), Error> {
         match &self.kind {
             Kind::Local(_) => Ok(()),
             Kind::Remote(state, _) => connection(state).await.map(drop),
@@ -225,9 +238,11 @@ impl Service for Backend {
         match &instance.as_deref().unwrap_or(self).kind {
             Kind::Local(service) => service.call(request, cx).await,
             Kind::Remote(state, _) => {
-                connection(state).await?.call(request, cx).await.map_err(|error| match error.kind() {
-                    ErrorKind::Protocol => error,
-                    _ => error.clone().with_message(format!("{}: {error}", self.name)),
+                connection(state).await.map_err(|cause| self.explain(cause))?.call(request, cx).await.map_err(|error| {
+                    match error.kind() {
+                        ErrorKind::Protocol => error,
+                        _ => error.clone().with_message(format!("{}: {error}", self.name)),
+                    }
                 })
             }
         }
@@ -257,7 +272,7 @@ async fn supervise(backend: Weak<Backend>, state: watch::Sender<State>, target: 
                     std::future::pending().await
                 };
                 let error = tokio::select! { error = connection.ended() => error, never = relay => never };
-                if started.elapsed() > LONGEST_PAUSE {
+                if started.elapsed() > STEADY {
                     pause = FIRST_PAUSE;
                 }
                 error
@@ -271,8 +286,7 @@ async fn supervise(backend: Weak<Backend>, state: watch::Sender<State>, target: 
         if reported.replace(error.to_string()) != reported {
             tracing::warn!("{name}: {error}");
         }
-        let down = error.clone().with_message(format!("The server {name} is down, and will be started again. {error}"));
-        state.send_replace(if pause < SOON / 2 { State::Starting } else { State::Down(down) });
+        state.send_replace(if pause < SOON / 2 { State::Starting } else { State::Down(error) });
         sleep(pause).await;
         pause = (pause * 2).min(LONGEST_PAUSE);
     }

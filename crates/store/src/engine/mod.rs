@@ -27,6 +27,8 @@ use crate::Done;
 /// How long we wait for another process to finish writing.
 const LOCK_TIME: Duration = Duration::from_secs(10);
 const MAX_BATCH: usize = 256;
+/// A cancelled call does not wait for its record, so a store that has stalled needs a bound on what is queued.
+const MAX_PENDING: usize = 100_000;
 const SMALL_BYTES: usize = 128 << 10;
 /// One in so many rows goes through the queue even so, to find out whether others would join it there.
 const PROBE_EVERY: usize = 32;
@@ -77,7 +79,6 @@ impl Job {
     }
 }
 
-/// The queue is bounded by the calls in flight, as each waits for its statements.
 #[derive(Clone)]
 pub(crate) struct Worker {
     queue: mpsc::Sender<(Job, Waiter)>,
@@ -107,8 +108,12 @@ impl Worker {
 
     pub fn run(&self, sql: &'static str, values: Vec<Value>) -> impl Future<Output = Result<Done, Error>> + use<> {
         let (reply, outcome) = oneshot::channel();
-        self.shared.pending.fetch_add(1, SeqCst);
-        let _ = self.queue.send((Job { sql, values }, Waiter { reply, runtime: Handle::try_current().ok() }));
+        if self.shared.pending.try_update(SeqCst, SeqCst, |count| (count < MAX_PENDING).then_some(count + 1)).is_ok() {
+            let _ = self.queue.send((Job { sql, values }, Waiter { reply, runtime: Handle::try_current().ok() }));
+        } else {
+            let _ = reply
+                .send(Err(Error::internal(format!("The store is {MAX_PENDING} statements behind; try again later"))));
+        }
         async { outcome.await.unwrap_or_else(|_| Err(Error::internal("The store has stopped"))) }
     }
 

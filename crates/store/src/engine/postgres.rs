@@ -36,6 +36,14 @@ impl Postgres {
     }
 }
 
+impl Drop for Postgres {
+    /// The last handle to the store may be dropped in a task, where waiting for a runtime would panic.
+    fn drop(&mut self) {
+        self.session = None;
+        self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
+    }
+}
+
 impl fmt::Display for Postgres {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.server.fmt(f)
@@ -51,17 +59,26 @@ impl Engine for Postgres {
         let (server, kept) = (&self.server, &mut self.session);
         let work = async {
             // The connection may have died while it was idle. Before the commit, starting over repeats nothing.
-            let begun = match kept.take() {
-                Some(mut session) => begin(&mut session, batch).await.ok().map(|done| (session, done)),
-                None => None,
-            };
-            let (mut session, done) = match begun {
-                Some(begun) => begun,
-                None => {
-                    let mut session = server.connect().await?;
-                    migrate(&mut session).await?;
-                    let done = begin(&mut session, batch).await?;
-                    (session, done)
+            let mut idle = kept.take();
+            let (mut session, done) = loop {
+                let was_idle = idle.is_some();
+                let mut session = match idle.take() {
+                    Some(session) => session,
+                    None => connect(server).await?,
+                };
+                match begin(&mut session, batch).await {
+                    Ok(done) => break (session, done),
+                    // The batch comes back in halves. A lone statement gets a new connection, which looks at the schema.
+                    Err(why)
+                        if why.is::<Refused>()
+                            && batch.len() > 1
+                            && plain(&mut session, ["ROLLBACK"]).await.is_ok() =>
+                    {
+                        *kept = Some(session);
+                        return Err(why);
+                    }
+                    Err(_) if was_idle => {}
+                    Err(why) => return Err(why),
                 }
             };
             plain(&mut session, ["COMMIT"]).await?;
@@ -72,6 +89,11 @@ impl Engine for Postgres {
             .block_on(async { timeout(ANSWER_TIME, work).await })
             .unwrap_or_else(|_| Err("it does not answer".into()))
     }
+}
+
+async fn connect(server: &PostgresServer) -> Fallible<PostgresSession> {
+    let mut session = server.connect().await?;
+    migrate(&mut session).await.map(|()| session)
 }
 
 async fn plain<'a>(session: &mut PostgresSession, all: impl IntoIterator<Item = &'a str>) -> Fallible<Vec<Outcome>> {

@@ -9,7 +9,7 @@ use std::{
 use mcp_ferrule::{create_private_dir, private_file};
 use rusqlite::{Connection, ErrorCode, params_from_iter};
 
-use super::{Engine, Fallible, Job, LATER_VERSION, LOCK_TIME};
+use super::{Engine, Fallible, Job, LATER_VERSION, LOCK_TIME, Refused};
 use crate::Done;
 
 /// Each takes the schema from one version to the next. A released one never changes.
@@ -36,7 +36,14 @@ impl Engine for Sqlite {
     fn run(&mut self, batch: &[Job]) -> Fallible<Vec<Done>> {
         // After a failure the connection is dropped, which rolls back, and the next batch opens it afresh.
         let connection = self.connection.take().map_or_else(|| open(&self.path), Ok)?;
-        let done = run_batch(&connection, batch)?;
+        let done = run_batch(&connection, batch).map_err(|why| -> Box<dyn std::error::Error> {
+            match why.sqlite_error_code() {
+                Some(
+                    ErrorCode::ConstraintViolation | ErrorCode::TooBig | ErrorCode::TypeMismatch | ErrorCode::Unknown,
+                ) => Refused(why.to_string()).into(),
+                _ => why.into(),
+            }
+        })?;
         self.connection = Some(connection);
         Ok(done)
     }

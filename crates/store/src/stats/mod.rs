@@ -75,9 +75,10 @@ pub struct Figures {
 
 /// How often a call failed in one way.
 #[derive(Debug, Serialize)]
-#[allow(missing_docs)]
 pub struct ErrorCount {
+    /// The start of its text.
     pub message: String,
+    /// How many calls failed with it.
     pub count: u64,
 }
 

@@ -11,14 +11,20 @@ pub(crate) use self::parse::{id_in_head, id_in_tail};
 use crate::{Error, Json, Method, Object, json::text::write_string};
 
 /// The `_meta` keys that the protocol reserves.
-#[allow(missing_docs)]
 pub mod meta {
+    /// The revision that a request is written in.
     pub const VERSION: &str = "io.modelcontextprotocol/protocolVersion";
+    /// The client's name and version.
     pub const CLIENT_INFO: &str = "io.modelcontextprotocol/clientInfo";
+    /// What the client can do for this request.
     pub const CAPABILITIES: &str = "io.modelcontextprotocol/clientCapabilities";
+    /// The least severe log messages that a request wants. Without it, none are sent.
     pub const LOG_LEVEL: &str = "io.modelcontextprotocol/logLevel";
+    /// The server's name and version, in a result.
     pub const SERVER_INFO: &str = "io.modelcontextprotocol/serverInfo";
+    /// The id of the `subscriptions/listen` request that a notification answers.
     pub const SUBSCRIPTION_ID: &str = "io.modelcontextprotocol/subscriptionId";
+    /// What progress reports for a request must carry. Without it, none are sent.
     pub const PROGRESS_TOKEN: &str = "progressToken";
     /// The W3C trace context of a request.
     pub const TRACE_PARENT: &str = "traceparent";

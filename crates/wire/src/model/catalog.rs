@@ -124,14 +124,19 @@ pub struct PromptArgument {
 /// What an argument being completed belongs to.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type")]
-#[allow(missing_docs)]
 pub enum Reference {
     /// A prompt.
     #[serde(rename = "ref/prompt")]
-    Prompt { name: String },
+    Prompt {
+        /// Its name.
+        name: String,
+    },
     /// A resource template.
     #[serde(rename = "ref/resource")]
-    Resource { uri: String },
+    Resource {
+        /// The template, with its braces.
+        uri: String,
+    },
 }
 
 /// An argument that a user is typing.

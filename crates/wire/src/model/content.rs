@@ -10,31 +10,43 @@ use crate::{
     json::{text::write_string, write_list},
 };
 
-/// One block of a result or message. Binary `data` is Base64.
+/// One block of a result or message.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case", rename_all_fields = "camelCase")]
-#[allow(missing_docs)]
 pub enum Content {
+    /// Text.
     Text {
+        /// What it says.
         text: String,
+        /// Annotations, `_meta`, and members that we do not know.
         #[serde(flatten)]
         extra: Extra,
     },
+    /// A picture.
     Image {
+        /// Its bytes in Base64.
         data: String,
+        /// Such as `image/png`.
         mime_type: String,
+        /// Annotations, `_meta`, and members that we do not know.
         #[serde(flatten)]
         extra: Extra,
     },
+    /// A sound.
     Audio {
+        /// Its bytes in Base64.
         data: String,
+        /// Such as `audio/wav`.
         mime_type: String,
+        /// Annotations, `_meta`, and members that we do not know.
         #[serde(flatten)]
         extra: Extra,
     },
     /// A resource, whole.
     Resource {
+        /// Its URI and contents.
         resource: Box<ResourceContents>,
+        /// Annotations, `_meta`, and members that we do not know.
         #[serde(flatten)]
         extra: Extra,
     },
@@ -226,9 +238,10 @@ impl ResourceContents {
 /// Who speaks in a conversation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-#[allow(missing_docs)]
 pub enum Role {
+    /// The person.
     User,
+    /// The model.
     Assistant,
 }
 

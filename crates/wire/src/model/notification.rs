@@ -8,15 +8,22 @@ use crate::{Method, Request};
 /// The severity of a log message, from least to most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-#[allow(missing_docs)]
 pub enum LogLevel {
+    /// Detail for whoever looks for a fault.
     Debug,
+    /// The normal course of things.
     Info,
+    /// Normal, but worth noticing.
     Notice,
+    /// Something may be wrong.
     Warning,
+    /// Something has failed.
     Error,
+    /// A part of the system has failed.
     Critical,
+    /// Someone must act now.
     Alert,
+    /// The system cannot be used.
     Emergency,
 }
 

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 
 use super::{AgentFlags, Session};
 use crate::{
-    exit::{Exit, Failure, interrupted},
+    exit::{Exit, Failure, interrupted, usage},
     home,
     terminal::{one_line, print},
 };
@@ -118,8 +118,7 @@ impl Session {
     async fn prompt(&self, command: &str) -> Result<String, Failure> {
         let (name, rest) = command.split_once(' ').unwrap_or((command, ""));
         let prompt = self.client.prompts().await?.into_iter().find(|prompt| prompt.name == name);
-        let prompt =
-            prompt.ok_or_else(|| Exit::Usage.because(format!("There is no command /{name}; /help lists them")))?;
+        let prompt = prompt.ok_or_else(|| usage(format!("There is no command /{name}; /help lists them")))?;
         let keys: Vec<_> = prompt.arguments.into_iter().flatten().map(|argument| argument.name).collect();
         let (mut values, mut key) =
             (std::collections::BTreeMap::<&str, Vec<&str>>::new(), keys.first().map_or("", String::as_str));

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::{AgentFlags, Session};
 use crate::{
-    exit::{Exit, Failure, interrupted},
+    exit::{Exit, Failure, interrupted, usage},
     home,
     settings::read_text,
     terminal::{one_line, print, print_json},
@@ -87,7 +87,7 @@ fn real_call(call: &ToolCall) -> Value {
 impl Eval {
     pub async fn run(self) -> Result<(), Failure> {
         let Some(path) = &self.file else { return draft().await };
-        let cases = read_cases(path).map_err(|why| Exit::Usage.because(why))?;
+        let cases = read_cases(path).map_err(usage)?;
         let judge = async |session: &Session| {
             tokio::select! {
                 judged = self.judge(session, &cases) => judged,

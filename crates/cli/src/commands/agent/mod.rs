@@ -18,7 +18,7 @@ use serde_json::Value;
 use self::keyboard::Keyboard;
 pub use self::{ask::Ask, chat::Chat, eval::Eval};
 use crate::{
-    exit::{Exit, Failure},
+    exit::{Failure, usage},
     settings::{Flags, RuleFlags, read_variable},
     sources::Sources,
 };
@@ -93,16 +93,15 @@ impl ProviderFlags {
     /// The provider, and its key.
     pub fn open(&self) -> Result<(Provider, Option<String>), Failure> {
         let url = self.base_url.as_deref().unwrap_or(Provider::DEEPSEEK_URL);
-        let new = |key| Provider::new(url, &self.model, key).map_err(|why| Exit::Usage.because(why));
+        let new = |key| Provider::new(url, &self.model, key).map_err(usage);
         let variable = self.api_key_env.as_deref().or(new(None)?.is_deepseek().then_some(DEEPSEEK_KEY));
         // Whoever has put the key itself here must not see it again in a log.
         if variable.is_some_and(|name| !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')) {
-            return Err(Exit::Usage.because("--api-key-env takes the name of a variable, and not the key"));
+            return Err(usage("--api-key-env takes the name of a variable, and not the key"));
         }
         let key = variable.map(read_variable).transpose();
-        let key = key.map_err(|why| {
-            Exit::Usage.because(format!("{why} to the API key, or name another provider with --base-url"))
-        })?;
+        let key =
+            key.map_err(|why| usage(format!("{why} to the API key, or name another provider with --base-url")))?;
         Ok((new(key.clone())?, key))
     }
 }

@@ -10,7 +10,7 @@ pub use self::review::review_server;
 use self::waiting::{Decision, Waiting};
 use super::audit::local_time;
 use crate::{
-    exit::{Exit, Failure},
+    exit::{Failure, usage},
     home,
     settings::Flags,
     terminal::{choose, is_interactive, one_line, print},
@@ -30,7 +30,7 @@ pub struct Approve {
     /// Review all the tools of this server
     #[arg(long, value_name = "NAME", conflicts_with_all = ["list", "revoke"])]
     server: Option<String>,
-    /// Review only the tools whose own name fits this
+    /// Review only the tools whose name fits this
     #[arg(long, value_name = "GLOB", requires = "server")]
     only: Vec<String>,
     /// With an id or --server: agree without being asked
@@ -69,8 +69,7 @@ impl Approve {
             return print(&if rules.is_empty() { "There are no standing rules.".into() } else { rules.join("\n") });
         }
         if let Some(id) = &self.revoke {
-            let missing =
-                || Exit::Usage.because(format!("No rule has the id {id}; `ferrule approve --list` shows them"));
+            let missing = || usage(format!("No rule has the id {id}; `ferrule approve --list` shows them"));
             return store.revoke(id).await?.then(|| print("Revoked.")).ok_or_else(missing)?;
         }
         match &self.server {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use mcp_ferrule::{Client, Object};
+use mcp_ferrule::{Json, Object, visible};
 use mcp_ferrule_gateway::{Mode, local_user, tool_rule};
 use mcp_ferrule_store::{Pin, Rule, Store};
 use wildmatch::WildMatch;
@@ -12,24 +12,30 @@ use super::{
     waiting::{Decision, Waiting, members},
 };
 use crate::{
-    exit::{Exit, Failure},
+    exit::{Failure, usage},
     home,
-    settings::{Flags, Server, Settings, Stamps},
+    settings::{Flags, Settings},
     sources::Sources,
-    terminal::{choose, one_line, print},
+    terminal::{choose, print},
 };
 
 fn latest(pin: &Pin) -> Object {
     members(pin.change.as_ref().map_or(&pin.definition, |(_, changed)| changed))
 }
 
+fn has_hint(pin: &Pin, hint: &str) -> bool {
+    latest(pin).get("annotations").is_some_and(|hints| hints.get(hint) == Some(Json::TRUE))
+}
+
 fn show_tool(pin: &Pin) -> String {
     let definition = latest(pin);
     let properties =
         definition.get("inputSchema").and_then(|schema| schema.get("properties")?.members()).unwrap_or_default();
-    let heading = format!("{}({})", pin.tool, properties.iter().map(|(name, _)| name).collect::<Vec<_>>().join(", "));
+    let names = properties.iter().map(|(name, _)| name).collect::<Vec<_>>().join(", ");
+    let heading =
+        format!("{}({names}){}", pin.tool, if has_hint(pin, "destructiveHint") { "  [destructive]" } else { "" });
     let tool =
-        format!("{}\n    {}", one_line(&heading), one_line(&definition.get_str("description").unwrap_or_default()));
+        format!("{}\n    {}", visible(&heading), visible(&definition.get_str("description").unwrap_or_default()));
     if pin.change.is_some() { format!("{tool}\n{}", Waiting::Change(pin.clone()).describe()) } else { tool }
 }
 
@@ -40,9 +46,7 @@ pub async fn review_server(sources: Flags, name: &str) -> Result<(), Failure> {
 
 impl Approve {
     /// The tools of the server called `name`. If the flags name it, it is started, so that its tools are today's.
-    async fn tools_of(&self, store: &Store, name: &str) -> Result<Vec<Pin>, Failure> {
-        let mut settings =
-            Settings::load(&self.sources, &mut Stamps::default()).map_err(|why| Exit::Usage.because(why))?;
+    async fn tools_of(&self, store: &Store, settings: &Settings, name: &str) -> Result<Vec<Pin>, Failure> {
         let mut pins = store.pins(None).await?;
         let known: BTreeSet<_> = pins
             .iter()
@@ -50,52 +54,56 @@ impl Approve {
             .chain(settings.servers.iter().map(|it| it.name.clone()))
             .collect();
         pins.retain(|pin| pin.server == name);
-        settings.servers.retain(|server| server.name == name);
-        if let Some(identity) = settings.servers.first().map(Server::identity) {
-            settings.built_in = Default::default();
-            let sources = Sources::with_settings(&self.sources, settings, Stamps::default(), Mode::Guarded).await?;
-            let listed = async {
-                sources.servers().await.into_iter().try_for_each(|(_, started)| started)?;
-                Client::local(sources.service.clone()).connect().await?.tools().await
-            };
-            let listed = listed.await;
-            sources.close().await;
-            return Ok(listed.and(store.pins(Some(&identity)).await)?);
+        if let Some(server) = settings.servers.iter().find(|server| server.name == name) {
+            // Listing them pins them.
+            Sources::count_tools(&self.sources, settings, server, Mode::Guarded).await?;
+            return Ok(store.pins(Some(&server.identity())).await?);
         }
         let hint = "Add the --config, --url or -- COMMAND that it is served with";
         match pins.iter().map(|pin| &pin.identity).collect::<BTreeSet<_>>().len() {
-            0 if known.is_empty() => Err(Exit::Usage.because(format!("No server has been served yet. {hint}"))),
-            0 => Err(Exit::Usage.because(format!(
+            0 if known.is_empty() => Err(usage(format!("No server has been served yet. {hint}"))),
+            0 => Err(usage(format!(
                 "No server called {name} is known, only {}. {hint}",
                 Vec::from_iter(known).join(", ")
             ))),
             1 => Ok(pins),
-            count => Err(Exit::Usage.because(format!("{count} different servers have been called {name}. {hint}"))),
+            count => Err(usage(format!("{count} different servers have been called {name}. {hint}"))),
         }
     }
 
     pub(super) async fn review(&self, store: &Store, name: &str) -> Result<(), Failure> {
-        let mut pins = self.tools_of(store, name).await?;
-        pins.retain(|pin| self.only.is_empty() || self.only.iter().any(|glob| WildMatch::new(glob).matches(&pin.tool)));
+        let settings = Settings::load_once(&self.sources)?;
+        let mut pins = self.tools_of(store, &settings, name).await?;
+        let fits = |tool: &str| self.only.iter().any(|glob| WildMatch::new(glob).matches(tool));
+        pins.retain(|pin| self.only.is_empty() || fits(&pin.tool) || fits(&format!("{name}__{}", pin.tool)));
         pins.sort_by(|a, b| a.tool.cmp(&b.tool));
         if pins.is_empty() {
-            return Err(Exit::Usage.because(format!(
+            return Err(usage(format!(
                 "{name} has no tools{}",
                 if self.only.is_empty() { "" } else { " that fit --only" }
             )));
         }
+        let trusts_hints = !settings.servers.iter().any(|it| it.name == name && it.traits.distrusts_hints);
+        let runs_already = |pin: &mut Pin| {
+            self.only.is_empty() && trusts_hints && pin.change.is_none() && has_hint(pin, "readOnlyHint")
+        };
+        let read_only: Vec<_> = pins.extract_if(.., runs_already).map(|pin| pin.tool).collect();
+        if !read_only.is_empty() {
+            print(&visible(&format!("These say that they only read, and run already: {}", read_only.join(", "))))?;
+        }
+        if pins.is_empty() {
+            return Ok(());
+        }
         print(&pins.iter().map(show_tool).collect::<Vec<_>>().join("\n"))?;
-        let question =
-            format!("Let these {} tools run without asking? [a]ll, [o]ne by one, or Enter for none", pins.len());
+        let question = "These may change things. Let them run without asking? [a]ll, [o]ne by one, or Enter for none";
         let answer = match (self.yes, is_interactive()) {
             (true, _) => Some('a'),
-            (false, true) => choose(&question, "ao")?,
+            (false, true) => choose(question, "ao")?,
             (false, false) => return print("\nNothing was approved. Add --yes to let these tools run without asking."),
         };
         let mut count = 0;
         for pin in pins.iter().filter(|_| answer.is_some()) {
-            if answer == Some('a')
-                || choose(&one_line(&format!("{}? [y]es, or Enter for no", pin.tool)), "y")?.is_some()
+            if answer == Some('a') || choose(&visible(&format!("{}? [y]es, or Enter for no", pin.tool)), "y")?.is_some()
             {
                 if pin.change.is_some() {
                     Waiting::Change(pin.clone()).decide(store, Decision::Accept).await?;
@@ -104,6 +112,6 @@ impl Approve {
                 count += 1;
             }
         }
-        print(&format!("Approved {count} tools. `ferrule approve --list` shows the rules."))
+        print(&format!("Approved {count} of {}. `ferrule approve --list` shows the rules.", pins.len()))
     }
 }

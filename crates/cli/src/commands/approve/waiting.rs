@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use mcp_ferrule::{Json, Object};
-use mcp_ferrule_gateway::{APPROVAL_TIME, approval_expiry, local_user, visible};
+use mcp_ferrule::{Json, Object, visible};
+use mcp_ferrule_gateway::{APPROVAL_TIME, approval_expiry, local_user};
 use mcp_ferrule_store::{Approval, ApprovalState, Pin, Store};
 use serde::Deserialize;
 
-use crate::exit::{Exit, Failure};
+use crate::exit::{Failure, usage};
 
 pub enum Waiting {
     Call(Approval),
@@ -24,8 +24,8 @@ pub enum Decision {
 }
 
 fn gone(id: &str) -> Failure {
-    Exit::Usage.because(format!(
-        "Nothing waits under {id}: it has expired or been decided. `ferrule approve` shows what waits"
+    usage(format!(
+        "Nothing waits under {id}: it is not a whole id, has expired or has been decided. `ferrule approve` shows what waits"
     ))
 }
 
@@ -71,14 +71,13 @@ impl Waiting {
     /// Says what has come of it.
     pub async fn decide(&self, store: &Store, decision: Decision) -> Result<String, Failure> {
         let (id, minutes) = (self.id(), APPROVAL_TIME.as_secs() / 60);
+        let decide = |state| store.decide(id, state, local_user(), approval_expiry());
         let (was_waiting, mut report) = match (self, decision) {
             (Waiting::Change(_), Decision::Refuse) => (store.refuse_change(id).await?, "The tool stays hidden.".into()),
             (Waiting::Change(_), _) => (store.accept_change(id).await?, "Accepted.".into()),
-            (Waiting::Call(_), Decision::Refuse) => {
-                (store.take_approval(ApprovalState::Held, None, Some(id)).await?.is_some(), "Turned down.".into())
-            }
+            (Waiting::Call(_), Decision::Refuse) => (decide(ApprovalState::TurnedDown).await?, "Turned down.".into()),
             (Waiting::Call(_), _) => (
-                store.release(id, local_user(), approval_expiry()).await?,
+                decide(ApprovalState::Approved).await?,
                 format!("Approved: the same call can run once, within {minutes} minutes."),
             ),
         };

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use crate::{
     commands::approve::waiting::{Decision, Waiting},
-    exit::{Exit, Failure},
+    exit::{Exit, Failure, usage},
     terminal::{describe, harmless},
 };
 
@@ -106,7 +106,7 @@ fn text_of(result: &str) -> Option<String> {
 }
 
 async fn call(State(store): State<Store>, Path(id): Path<i64>) -> Answer {
-    let record = store.record_by_id(id).await?.ok_or_else(|| Exit::Usage.because("This record has been deleted"))?;
+    let record = store.record_by_id(id).await?.ok_or_else(|| usage("This record has been deleted"))?;
     let (Record { call, ending, .. }, mut detail) = (&record, summary(&record));
     let text = ending.result.as_deref().and_then(text_of);
     let texts = [

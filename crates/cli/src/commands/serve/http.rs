@@ -12,7 +12,7 @@ use url::Url;
 
 use super::metrics::{self, Metrics};
 use crate::{
-    exit::{Exit, Failure, interrupted},
+    exit::{Exit, Failure, interrupted, usage},
     sources::Sources,
 };
 
@@ -20,10 +20,10 @@ use crate::{
 async fn bind(address: &str, has_auth: bool) -> Result<(TcpListener, String), Failure> {
     let address =
         address.trim_start_matches(':').parse::<u16>().map_or(address.to_owned(), |port| format!("127.0.0.1:{port}"));
-    let invalid = |why| Exit::Usage.because(format!("--http {address}: {why}; write it as 127.0.0.1:8080"));
+    let invalid = |why| usage(format!("--http {address}: {why}; write it as 127.0.0.1:8080"));
     let mut found: Vec<_> = lookup_host(&address).await.map_err(invalid)?.collect();
     if !has_auth && !found.iter().all(|address| address.ip().is_loopback()) {
-        return Err(Exit::Usage.because(format!(
+        return Err(usage(format!(
             "--http {address} would let anyone on the network in; add --issuer or --token-env, or use a loopback address \
              such as 127.0.0.1"
         )));
@@ -37,8 +37,7 @@ async fn bind(address: &str, has_auth: bool) -> Result<(TcpListener, String), Fa
 
 /// A bare origin stands for the endpoint there.
 fn public_endpoint(url: &str) -> Result<Url, Failure> {
-    let mut url = Url::parse(url)
-        .map_err(|why| Exit::Usage.because(format!("--public-url: {why}; write it as https://HOST/mcp")))?;
+    let mut url = Url::parse(url).map_err(|why| usage(format!("--public-url: {why}; write it as https://HOST/mcp")))?;
     if url.path() == "/" {
         url.set_path("/mcp");
     }
@@ -59,8 +58,7 @@ pub(super) async fn listen(
     let public = sources.settings.auth.public_url.as_deref().map(public_endpoint).transpose()?;
     let mut options = HttpOptions::default();
     options.origins.extend(public.iter().map(|url| url.origin().ascii_serialization()));
-    options.auth =
-        sources.start_auth(public.as_ref().map_or(&own_url, Url::as_str)).map_err(|why| Exit::Usage.because(why))?;
+    options.auth = sources.start_auth(public.as_ref().map_or(&own_url, Url::as_str)).map_err(usage)?;
     if sources.settings.auth.issuer.is_some()
         && public.is_none()
         && listener.local_addr().is_ok_and(|it| it.ip().is_unspecified())

@@ -8,12 +8,16 @@ use std::{
 use serde_json::Value;
 
 use super::{clients::Client, json::JsonServers, toml::TomlServers};
+use crate::settings::parse_toml;
 
 const BYTE_ORDER_MARK: &str = "\u{feff}";
 
 /// The list of servers in a file's text.
 pub(super) trait Servers {
     fn text(&self) -> String;
+
+    /// All that the file says.
+    fn root(&self) -> Value;
 
     fn entries(&self) -> Vec<(String, Value)>;
 
@@ -69,6 +73,9 @@ impl Document {
     pub fn open(client: Client, path: &Path) -> Result<Self, String> {
         let original = read(path)?;
         let text = original.as_deref().unwrap_or_default().trim_start_matches(BYTE_ORDER_MARK).replace("\r\n", "\n");
+        if client == Client::Codex {
+            parse_toml::<Value>(path, &text).map_err(|why| format!("{why}. The file is left as it is"))?;
+        }
         let servers =
             parse(client, &text).map_err(|why| format!("{} is left as it is, because {why}", path.display()))?;
         Ok(Document { path: path.to_owned(), original, servers })

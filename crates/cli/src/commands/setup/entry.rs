@@ -2,96 +2,142 @@
 
 use std::{collections::BTreeSet, path::Path};
 
-use clap::{ArgMatches, Args, parser::ValueSource};
+use clap::{ArgAction, ArgMatches, Args, parser::ValueSource};
+use mcp_ferrule_db::{Database, Dialect};
 use serde_json::{Map, Value, json};
 
 use super::clients::Client;
-use crate::settings::{Flags, RuleFlags, input_variable};
+use crate::settings::{Flags, Launch, RuleFlags, input_variable};
 
-#[derive(Default)]
+const SOURCES: [&str; 6] = ["--db", "--config", "--basics", "--files", "--fetch", "--url"];
+/// These mean nothing without their source.
+const PARTS_OF_SOURCES: [&str; 4] = ["--workspace", "--dotfiles", "--header", "--env"];
+/// The client holds Ferrule to these now, so ours must be the longest of the servers behind it.
+const TIMEOUTS: [&str; 4] = ["timeout", "tool_timeout_sec", "startup_timeout_sec", "startup_timeout_ms"];
+
+#[derive(Clone, Default)]
 pub(super) struct Entry {
-    /// Those after `serve`.
-    pub args: Vec<String>,
+    /// Those of `serve`, each with its value if it takes one.
+    flags: Vec<(String, Option<String>)>,
+    /// What follows `--`.
+    command: Vec<String>,
     pub env: Map<String, Value>,
     /// The variables that Codex must pass on: it gives a server no others.
     passed: BTreeSet<String>,
+    /// What else the client is told about us.
+    other: Map<String, Value>,
 }
 
 pub(super) fn texts(list: &Value) -> impl Iterator<Item = String> {
     list.as_array().into_iter().flatten().filter_map(|item| item.get("name").unwrap_or(item).as_str()).map(String::from)
 }
 
+fn known_flags() -> clap::Command {
+    RuleFlags::augment_args(Flags::augment_args(clap::Command::new("")))
+}
+
 /// A client starts us in a folder of its own choosing.
-fn absolute(value: &str) -> String {
-    let whole = |path: &str| Some(std::path::absolute(path).ok().filter(|path| path.exists())?.display().to_string());
-    let named = || value.split_once('=').and_then(|(name, path)| Some(format!("{name}={}", whole(path)?)));
-    whole(value).or_else(named).unwrap_or(value.to_owned())
+fn absolute(path: &str) -> Result<String, String> {
+    let whole = std::path::absolute(path).and_then(|whole| whole.metadata().map(|_| whole));
+    whole.map(|whole| whole.display().to_string()).map_err(|why| format!("Cannot use {path}: {why}"))
+}
+
+fn absolute_database(source: &str) -> Result<String, String> {
+    let database = Database::open(source, &Default::default())?;
+    if database.dialect() != Dialect::Sqlite {
+        return Ok(source.to_owned());
+    }
+    let name = Some(format!("{}=", database.name())).filter(|name| source.starts_with(name));
+    Ok(name.unwrap_or_default() + &absolute(&database.location())?)
 }
 
 impl Entry {
-    /// The sources and rules that were given to `setup`, as flags for `serve`.
-    pub fn of_flags(given: &ArgMatches) -> Self {
-        let (mut entry, mut command) = (Entry::default(), Vec::new());
-        for flag in RuleFlags::augment_args(Flags::augment_args(clap::Command::new(""))).get_arguments() {
+    /// The sources and rules that were given to `setup`, and why any of them would keep `serve` from starting.
+    pub fn of_flags(given: &ArgMatches) -> (Self, Vec<String>) {
+        let (mut entry, mut faults) = (Entry::default(), Vec::new());
+        for flag in known_flags().get_arguments() {
             let id = flag.get_id().as_str();
             let is_given = given.value_source(id).is_some_and(|source| source != ValueSource::DefaultValue);
             let values: Vec<_> =
                 given.get_raw(id).filter(|_| is_given).into_iter().flatten().map(|it| it.to_string_lossy()).collect();
-            for (place, value) in values.iter().enumerate() {
-                match (id, flag.get_long()) {
+            for (place, written) in values.iter().enumerate() {
+                let is_on_path = place == 0 && Path::new(&**written).components().count() == 1;
+                let value = match id {
+                    // The client fills this in.
+                    _ if written.contains("${") => Ok(written.to_string()),
+                    "db" => absolute_database(written),
+                    "config" | "files" | "workspace" => absolute(written),
+                    "command" if !is_on_path && written.contains(['.', '/']) => {
+                        Ok(absolute(written).unwrap_or(written.to_string()))
+                    }
+                    _ => Ok(written.to_string()),
+                };
+                let value = value.map_err(|why| faults.push(why)).unwrap_or(written.to_string());
+                entry.passed.extend((id == "env" && !value.contains('=')).then(|| value.clone()));
+                match flag.get_long() {
                     // On a command line, other users of the machine could see its password.
-                    ("db", _) if values.len() == 1 && value.contains('@') => {
-                        drop(entry.env.insert("FERRULE_DB".into(), json!(value)))
+                    Some("db") if values.len() == 1 && value.contains('@') => {
+                        entry.env.insert("FERRULE_DB".into(), value.into());
                     }
-                    ("db" | "config" | "files" | "workspace", Some(long)) => {
-                        entry.args.extend([format!("--{long}"), absolute(value)])
+                    Some(long) => {
+                        entry.flags.push((format!("--{long}"), flag.get_action().takes_values().then_some(value)))
                     }
-                    (_, Some(long)) if flag.get_action().takes_values() => {
-                        entry.args.extend([format!("--{long}"), value.to_string()])
-                    }
-                    (_, Some(long)) => entry.args.push(format!("--{long}")),
-                    (_, None) if place == 0 && Path::new(&**value).components().count() == 1 => {
-                        command.push(value.to_string())
-                    }
-                    (_, None) => {
-                        command.push(if value.contains(['.', '/']) { absolute(value) } else { value.to_string() })
-                    }
+                    None => entry.command.push(value),
                 }
-                entry.passed.extend((id == "env" && !value.contains('=')).then(|| value.to_string()));
             }
         }
-        entry.args.extend((!command.is_empty()).then(|| "--".to_owned()).into_iter().chain(command));
-        entry
+        (entry, faults)
     }
 
     pub fn read(written: &Value) -> Self {
+        let mut other = written.as_object().cloned().unwrap_or_default();
+        other.retain(|key, _| !["type", "command", "args", "env", "env_vars"].contains(&key.as_str()));
+        let (mut args, mut flags) = (texts(&written["args"]).skip_while(|arg| arg == "serve").peekable(), Vec::new());
+        while let Some(flag) = args.next().filter(|arg| arg != "--") {
+            flags.push(match flag.split_once('=') {
+                Some((flag, value)) => (flag.to_owned(), Some(value.to_owned())),
+                None => (flag, args.next_if(|next| !next.starts_with("--"))),
+            });
+        }
         let env = written["env"].as_object().cloned().unwrap_or_default();
-        Entry { args: texts(&written["args"]).skip(1).collect(), env, passed: texts(&written["env_vars"]).collect() }
+        Entry { flags, command: args.collect(), env, passed: texts(&written["env_vars"]).collect(), other }
+    }
+
+    pub fn has(&self, flag: &str) -> bool {
+        self.flags.iter().any(|(own, _)| own == flag)
     }
 
     pub fn has_sources(&self) -> bool {
-        let is_source = |arg: &String| {
-            ["--db", "--config", "--basics", "--files", "--fetch", "--url", "--"].contains(&arg.as_str())
-        };
-        self.args.iter().any(is_source) || self.env.contains_key("FERRULE_DB")
+        SOURCES.iter().any(|flag| self.has(flag)) || !self.command.is_empty() || self.env.contains_key("FERRULE_DB")
     }
 
-    /// Keeps the sources of `earlier`, and adds our own rules to them.
+    /// `earlier`, with our rules and limits added, and our sources in place of its own if we have any.
     pub fn on_top_of(self, mut earlier: Entry) -> Self {
-        if self.args.is_empty() || !earlier.args.windows(self.args.len()).any(|part| part == self.args) {
-            earlier.args.splice(..0, self.args);
+        if self.has_sources() {
+            earlier.flags.retain(|(flag, _)| !SOURCES.iter().chain(&PARTS_OF_SOURCES).any(|it| it == flag));
+            earlier.env.shift_remove("FERRULE_DB");
+            earlier.command = self.command;
         }
+        self.flags.into_iter().for_each(|(flag, value)| earlier.set(&flag, value));
+        earlier.env.extend(self.env);
+        earlier.passed.extend(self.passed);
         earlier
     }
 
-    /// Serves the `servers` that were moved to `file`, with what only the client can give them.
-    pub fn add_moved(&mut self, file: &Path, workspace: &str, servers: &[(String, Value)]) {
-        for (flag, value) in [("--workspace", workspace), ("--config", &file.to_string_lossy())] {
-            let is_there =
-                self.args.windows(2).position(|pair| pair[0] == flag && (flag == "--workspace" || pair[1] == value));
-            is_there.into_iter().for_each(|place| drop(self.args.drain(place..place + 2)));
-            self.args.splice(..0, [flag.to_owned(), value.to_owned()]);
+    /// Adds a value of a flag that can be repeated, and replaces that of any other.
+    pub fn set(&mut self, flag: &str, value: Option<String>) {
+        let repeats = known_flags()
+            .get_arguments()
+            .any(|it| it.get_long() == flag.strip_prefix("--") && matches!(it.get_action(), ArgAction::Append));
+        match self.flags.iter_mut().find(|(own, old)| own == flag && (!repeats || *old == value)) {
+            Some((_, old)) => *old = value,
+            None => self.flags.push((flag.to_owned(), value)),
         }
+    }
+
+    /// Serves the `servers` that were moved to `file`, with what only the client can give them.
+    pub fn add_moved(&mut self, file: &Path, servers: &[(String, Value)]) {
+        self.set("--config", Some(file.display().to_string()));
         for (_, server) in servers {
             let text = server.to_string();
             for (id, _) in text.split("${input:").skip(1).filter_map(|rest| rest.split_once('}')) {
@@ -100,7 +146,44 @@ impl Entry {
             let of_headers = server["env_http_headers"].as_object().into_iter().flat_map(Map::values);
             let named = of_headers.chain([&server["bearer_token_env_var"]]).filter_map(Value::as_str).map(String::from);
             self.passed.extend(texts(&server["env_vars"]).chain(named));
+            for key in TIMEOUTS {
+                if server[key].as_f64() > self.other.get(key).and_then(Value::as_f64) {
+                    self.other.insert(key.into(), server[key].clone());
+                }
+            }
+            self.other.extend((server["required"] == true).then(|| ("required".into(), true.into())));
         }
+    }
+
+    /// The order of the flags does not depend on the order in which they were added, so that a second run changes nothing.
+    fn args(&self) -> Vec<&str> {
+        let mut flags: Vec<_> = self.flags.iter().collect();
+        flags.sort_by_key(|(flag, _)| flag);
+        let flags = flags.into_iter().flat_map(|(flag, value)| [flag].into_iter().chain(value)).map(String::as_str);
+        let command = self.command.first().map(|_| "--").into_iter().chain(self.command.iter().map(String::as_str));
+        ["serve"].into_iter().chain(flags).chain(command).collect()
+    }
+
+    /// Those that it holds itself, and does not leave to a variable.
+    pub fn secrets(&self) -> Vec<String> {
+        let variables = self.env.iter().filter_map(|(name, value)| Some(format!("{name}={}", value.as_str()?)));
+        let words: Vec<_> = self.args().into_iter().map(String::from).chain(variables).collect();
+        let named = self.flags.iter().filter(|(flag, _)| flag == "--env" || flag == "--header");
+        let env = named.filter_map(|(_, it)| it.as_ref()?.split_once(['=', ':'])).map(|(a, b)| (a.into(), b.into()));
+        let launch = Launch::Command { words: words.iter().map(Into::into).collect(), env: env.collect(), cwd: None };
+        let mut found = launch.secrets();
+        found.retain(|secret| !secret.contains("${") && words.iter().any(|word| word.contains(secret)));
+        found
+    }
+
+    pub fn without_secrets(&self) -> Self {
+        let (secrets, mut entry) = (self.secrets(), self.clone());
+        let in_env =
+            entry.env.values_mut().filter_map(|it| if let Value::String(text) = it { Some(text) } else { None });
+        for text in entry.flags.iter_mut().flat_map(|(_, value)| value).chain(&mut entry.command).chain(in_env) {
+            secrets.iter().for_each(|secret| *text = text.replace(secret, "[redacted]"));
+        }
+        entry
     }
 
     pub fn to_value(&self, client: Client) -> Value {
@@ -108,13 +191,14 @@ impl Entry {
             if matches!(client, Client::VsCode | Client::ClaudeCode) { json!({"type": "stdio"}) } else { json!({}) };
         // Applications that are started from a desktop often have a short PATH.
         entry["command"] = json!(std::env::current_exe().map_or("ferrule".into(), |path| path.display().to_string()));
-        entry["args"] = json!([&["serve".to_owned()], &self.args[..]].concat());
+        entry["args"] = json!(self.args());
         if !self.env.is_empty() {
             entry["env"] = self.env.clone().into();
         }
         if client == Client::Codex && !self.passed.is_empty() {
             entry["env_vars"] = json!(self.passed);
         }
+        self.other.iter().for_each(|(key, value)| entry[key] = value.clone());
         entry
     }
 }

@@ -1,31 +1,34 @@
 //! `ferrule setup`: joins an MCP client, and takes its servers behind the guard.
-//!
-//! The moved servers and the backups go to the state folder. They may hold secrets, and beside a project's config they
-//! could be committed.
 
 mod clients;
 mod document;
 mod entry;
+mod files;
 mod json;
 mod toml;
 
 use std::path::{Path, PathBuf};
 
 use clap::{ArgMatches, Args};
-use mcp_ferrule::digest;
-use mcp_ferrule_store::{now_ms, short_digest};
 use serde_json::Value;
 
-use self::{clients::Client, document::Document, entry::Entry};
+use self::{
+    clients::Client,
+    document::{Document, Servers},
+    entry::{Entry, texts},
+    files::Files,
+};
 use super::approve::review_server;
 use crate::{
-    exit::{Exit, Failure},
+    exit::{Exit, Failure, usage},
     home,
-    settings::{Flags, RuleFlags, secrets_in, workspace_of},
+    settings::{Flags, RuleFlags, workspace_of},
     terminal::{choose, is_interactive, print},
 };
 
 const ENTRY_NAME: &str = "ferrule";
+/// Under the same name, a project's entry would hide the user's, and all the servers behind that.
+const PROJECT_ENTRY_NAME: &str = "ferrule-project";
 
 #[derive(Args)]
 pub struct Setup {
@@ -52,32 +55,6 @@ pub struct Setup {
     sources: Flags,
 }
 
-/// A client's config, and what we keep about it.
-struct Files {
-    config: Document,
-    moved: Document,
-    folder: PathBuf,
-}
-
-impl Files {
-    /// Has the backup to go back to and a digest of what we wrote. While both files are still that, undoing is exact.
-    fn receipt(&self) -> PathBuf {
-        self.folder.join("receipt")
-    }
-
-    fn back_up(&self) -> Result<Option<PathBuf>, String> {
-        let path = self
-            .folder
-            .join(format!("backup-{}", now_ms()))
-            .with_extension(self.moved.path.extension().unwrap_or_default());
-        self.config.original.as_ref().map(|text| document::write(&path, text).map(|()| path)).transpose()
-    }
-}
-
-fn wrong(why: impl ToString) -> Failure {
-    Exit::Usage.because(why)
-}
-
 fn is_ferrule(entry: &Value) -> bool {
     let program = Path::new(entry["command"].as_str().unwrap_or_default());
     program.file_stem().is_some_and(|name| name == "ferrule") || std::env::current_exe().is_ok_and(|own| own == program)
@@ -99,37 +76,44 @@ fn reason_to_stay(entry: &Value) -> Option<&'static str> {
     }
 }
 
-fn without_secrets(text: &str, entry: &Entry) -> String {
-    let values = entry.args.iter().map(String::as_str).chain(entry.env.values().filter_map(Value::as_str));
-    let secrets = values.flat_map(|value| {
-        let (name, rest) = value.split_once(['=', ':']).filter(|(name, _)| !name.contains('/')).unwrap_or(("", value));
-        let is_named = !name.is_empty() && !rest.starts_with("//") && !value.starts_with("${");
-        let mut found = if is_named { secrets_in(name, rest) } else { secrets_in("", value) };
-        found.retain(|secret| is_named || secret != value);
-        found
-    });
-    secrets.fold(text.to_owned(), |text, secret| text.replace(&secret, "[redacted]"))
+/// Claude Code's file for the user also has settings for each project. These are the servers that one lists under `key`.
+fn in_projects(config: &Document, key: &str) -> Vec<(String, String)> {
+    let root = config.servers.root();
+    let projects = root["projects"].as_object().into_iter().flatten();
+    let names =
+        |list: &Value| list.as_object().map_or_else(|| texts(list).collect(), |it| Vec::from_iter(it.keys().cloned()));
+    projects.flat_map(|(folder, own)| names(&own[key]).into_iter().map(|name| (name, folder.clone()))).collect()
 }
 
 impl Setup {
     pub async fn run(self, given: &ArgMatches) -> Result<(), Failure> {
-        let (path, mut entry) = (self.config_path()?, Entry::of_flags(given));
+        let (path, (mut entry, faults)) = (self.config_path()?, Entry::of_flags(given));
         let state = [
             ("FERRULE_HOME", home::chosen_folder().map(|it| it.display().to_string())),
             ("FERRULE_STORE", home::store_url().cloned()),
         ];
         entry.env.extend(state.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?.into()))));
-        if self.undo {
-            self.take_back(self.open(&path)?)
+        let open = || Files::open(self.client, &path, &home::folder()?).map_err(usage);
+        if !self.undo && self.file.is_none() && self.is_of_project(&path) && !entry.secrets().is_empty() {
+            Err(usage(format!(
+                "The entry would hold a secret, and {} is often committed. Add --user to use your own config, or write \
+                 the secret as a variable of the client's",
+                path.display()
+            )))
+        } else if self.undo {
+            self.take_back(open()?)
+        } else if self.write && !faults.is_empty() {
+            Err(usage(format!("{}\nNothing was changed: with that entry, Ferrule would not start.", faults.join("\n"))))
         } else if self.write {
-            self.join(self.open(&path)?, entry).await
+            self.join(open()?, entry).await
         } else if entry.has_sources() {
-            let mut example = document::parse(self.client, "").map_err(wrong)?;
-            example.put(&example.written(ENTRY_NAME, &entry.to_value(self.client)));
+            faults.iter().for_each(|why| tracing::warn!("{why}"));
+            let mut example = document::parse(self.client, "").map_err(usage)?;
+            example.put(&example.written(self.entry_name(&path, &*example), &entry.to_value(self.client)));
             eprintln!("Add this to {}, or have --write do it:", path.display());
             print(&example.text())
         } else {
-            Err(wrong(
+            Err(usage(
                 "Name a source, such as --db shop.db, or add --write to move the client's servers behind Ferrule",
             ))
         }
@@ -138,19 +122,18 @@ impl Setup {
     fn config_path(&self) -> Result<PathBuf, Failure> {
         let of_project = self.client.project_file().filter(|path| path.exists() && !self.user);
         let path = self.file.clone().or(of_project).or_else(|| self.client.user_file());
-        std::path::absolute(path.ok_or_else(|| wrong("There is no home folder; name the config with --file"))?)
-            .map_err(wrong)
+        std::path::absolute(path.ok_or_else(|| usage("There is no home folder; name the config with --file"))?)
+            .map_err(usage)
     }
 
-    fn open(&self, path: &Path) -> Result<Files, Failure> {
-        let folder = home::folder()?.join("clients").join(format!(
-            "{}-{}",
-            self.client.name(),
-            short_digest([&*path.to_string_lossy()], 8)
-        ));
-        let moved = folder.join(if self.client == Client::Codex { "servers.toml" } else { "servers.json" });
-        let open = |path| Document::open(self.client, path).map_err(wrong);
-        Ok(Files { config: open(path)?, moved: open(&moved)?, folder })
+    fn is_of_project(&self, path: &Path) -> bool {
+        self.client.project_file().is_some_and(|file| path.ends_with(file))
+            && self.client.user_file().as_deref() != Some(path)
+    }
+
+    fn entry_name(&self, path: &Path, config: &dyn Servers) -> &'static str {
+        let has_plain_name = config.get(ENTRY_NAME).is_some_and(|entry| is_ferrule(&entry));
+        if self.is_of_project(path) && !has_plain_name { PROJECT_ENTRY_NAME } else { ENTRY_NAME }
     }
 
     fn confirm(&self, files: &Files, change: &[String]) -> Result<(), Failure> {
@@ -158,74 +141,84 @@ impl Setup {
         if !self.yes && is_interactive() && choose("Go ahead? [y]es, or Enter for no", "y")?.is_none() {
             return Err(Exit::Interrupted.because("Nothing was changed"));
         }
-        files.config.check_unchanged().map_err(wrong)
+        files.config.check_unchanged().map_err(usage)
     }
 
-    async fn join(&self, mut files: Files, mut entry: Entry) -> Result<(), Failure> {
-        let (config, moved) = (&mut files.config.servers, &mut files.moved.servers);
-        let earlier = config.get(ENTRY_NAME);
-        if earlier.as_ref().is_some_and(|it| !is_ferrule(it)) {
-            return Err(wrong(format!(
-                "Another program's entry is called {ENTRY_NAME} in {}; rename it",
-                files.config.path.display()
-            )));
-        }
-        let (mut change, mut newly_moved) = (Vec::new(), Vec::new());
-        let mut entries = config.entries();
-        entries.retain(|(name, _)| name != ENTRY_NAME);
-        for (name, server) in &entries {
-            let is_taken = moved.get(name).is_some_and(|other| other != *server);
-            match reason_to_stay(server).or(is_taken.then_some("another server of its name is behind Ferrule")) {
-                Some(why) => change.push(format!("  {name} stays: {why}")),
+    /// Moves the servers that can go, and gives them with a line about each server.
+    fn move_servers(&self, files: &mut Files, own_name: &str) -> (Vec<(String, Value)>, Vec<String>) {
+        let (mut newly_moved, mut lines) = (Vec::new(), Vec::new());
+        let switched_off = in_projects(&files.config, "disabledMcpServers");
+        for (name, server) in files.config.servers.entries().into_iter().filter(|(name, _)| name != own_name) {
+            let is_taken = files.moved.servers.get(&name).is_some_and(|other| other != server);
+            let is_off = switched_off.iter().any(|(other, _)| *other == name);
+            match reason_to_stay(&server)
+                .or(is_taken.then_some("another server of its name is behind Ferrule"))
+                .or(is_off.then_some("a project has switched it off, and would get it back"))
+            {
+                Some(why) => lines.push(format!("  {name} stays: {why}")),
                 None => {
-                    change.push(format!("- {name} moves to {}", files.moved.path.display()));
-                    newly_moved.push((name.clone(), server.clone()));
+                    lines.push(format!("- {name} moves behind Ferrule"));
+                    newly_moved.push((name, server));
                 }
             }
         }
-        transfer(self.client, newly_moved.iter().map(|(name, _)| name), &mut **config, &mut **moved);
-        if let Some(earlier) = earlier.as_ref().filter(|_| !entry.has_sources()) {
+        lines.extend(in_projects(&files.config, "mcpServers").iter().map(|(name, folder)| {
+            format!("  {name} stays: it is only for {folder}. To move it, add it there with `--scope project`, and run this there")
+        }));
+        let names = newly_moved.iter().map(|(name, _)| name);
+        transfer(self.client, names, &mut *files.config.servers, &mut *files.moved.servers);
+        (newly_moved, lines)
+    }
+
+    async fn join(&self, mut files: Files, mut entry: Entry) -> Result<(), Failure> {
+        let name = self.entry_name(&files.config.path, &*files.config.servers);
+        let earlier = files.config.servers.get(name);
+        if earlier.as_ref().is_some_and(|it| !is_ferrule(it)) {
+            return Err(usage(format!(
+                "Another program's entry is called {name} in {}; rename it",
+                files.config.path.display()
+            )));
+        }
+        let (newly_moved, mut change) = self.move_servers(&mut files, name);
+        let (config, moved) = (&mut files.config.servers, &files.moved.servers);
+        if let Some(earlier) = &earlier {
             entry = entry.on_top_of(Entry::read(earlier));
         }
         let behind = moved.entries();
         if !behind.is_empty() {
-            entry.add_moved(&files.moved.path, &self.workspace(&files.config.path, &behind), &behind);
+            let workspace = self.workspace(&files.config.path, &behind);
+            if !entry.has("--workspace") || (self.sources.workspace.is_none() && workspace.starts_with("${")) {
+                entry.set("--workspace", Some(workspace));
+            }
+            entry.add_moved(&files.moved.path, &behind);
         }
         if !entry.has_sources() {
-            return Err(wrong(format!(
-                "{} has no servers to move; name a source, such as --db shop.db",
-                files.config.path.display()
+            return Err(usage(format!(
+                "{} has no servers to move; name a source, such as --db shop.db\n{}",
+                files.config.path.display(),
+                change.join("\n")
             )));
         }
         let value = entry.to_value(self.client);
         if newly_moved.is_empty() && earlier.as_ref() == Some(&value) {
             return print(&format!("{} is set up already.", files.config.path.display()));
         }
-        let written = config.written(ENTRY_NAME, &value);
-        change.extend(config.take(ENTRY_NAME).map(|_| format!("- the earlier entry {ENTRY_NAME}")));
-        change.extend(without_secrets(&written, &entry).lines().map(|line| format!("+ {line}")));
-        config.put(&written);
+        for (sign, shown) in earlier.iter().map(|it| ('-', Entry::read(it))).chain([('+', entry)]) {
+            let value = shown.without_secrets().to_value(self.client);
+            change.extend(format!("{name}: {value:#}").lines().map(|line| format!("{sign} {line}")));
+        }
+        if !newly_moved.is_empty() {
+            change.push(format!("\nThe moved servers go to {}.", files.moved.path.display()));
+        }
+        if self.is_of_project(&files.config.path) {
+            change
+                .push("The entry has paths of this machine, so it will not work for others who share the file.".into());
+        }
+        config.take(name);
+        config.put(&config.written(name, &value));
 
         self.confirm(&files, &change)?;
-        let backup = files.back_up().map_err(wrong)?;
-        // The servers are in their new file before they leave the old one, so that a failure in between loses none.
-        (!behind.is_empty())
-            .then(|| files.moved.save())
-            .transpose()
-            .and_then(|_| files.config.save())
-            .map_err(wrong)?;
-        let now =
-            [&files.config.path, &files.moved.path].map(|path| document::read(path).ok().flatten().unwrap_or_default());
-        let receipt = format!(
-            "{}\n{}",
-            digest(now.iter().map(String::as_str)),
-            backup.as_deref().unwrap_or(Path::new("")).display()
-        );
-        document::write(
-            &files.receipt(),
-            if earlier.is_none() && files.moved.original.is_none() { &receipt } else { "" },
-        )
-        .map_err(wrong)?;
+        let backup = files.commit(earlier.is_none()).map_err(usage)?;
         backup.iter().try_for_each(|path| print(&format!("The file as it was is in {}.", path.display())))?;
         print(&format!(
             "Restart the client. To go back: ferrule setup {} --undo --file {}",
@@ -256,8 +249,12 @@ impl Setup {
         let sources =
             format!("--config {} --workspace {}", quoted(&files.moved.path), quoted(&workspace_of(&files.config.path)));
         print("\nTheir tools are now called SERVER__TOOL, so the client's own permissions for them no longer apply.")?;
-        for (name, _) in servers.iter().filter(|(_, server)| server.get("url").is_some()) {
-            print(&format!("If the client had signed in to {name}, sign in again with `ferrule login URL`."))?;
+        let has_own_key =
+            |it: &Value| ["headers", "http_headers", "bearer_token_env_var"].iter().any(|key| it.get(key).is_some());
+        for (name, _) in servers.iter().filter(|(_, server)| server.get("url").is_some() && !has_own_key(server)) {
+            print(&format!(
+                "If the client had signed in to {name}, sign in again: `ferrule login`, followed by its URL."
+            ))?;
         }
         print(&format!("To check them: ferrule doctor {sources}"))?;
         let question = "Any tool that may change things now asks first. Review the tools, to let some run unasked? [y]es, or Enter for later";
@@ -276,7 +273,8 @@ impl Setup {
 
     fn take_back(&self, mut files: Files) -> Result<(), Failure> {
         let (config, moved) = (&mut files.config.servers, &mut files.moved.servers);
-        let has_entry = config.get(ENTRY_NAME).is_some_and(|entry| is_ferrule(&entry));
+        let own_name = self.entry_name(&files.config.path, &**config);
+        let has_entry = config.get(own_name).is_some_and(|entry| is_ferrule(&entry));
         let behind = moved.entries();
         if !has_entry && behind.is_empty() {
             return print(&format!("There is nothing to undo in {}.", files.config.path.display()));
@@ -284,43 +282,25 @@ impl Setup {
         if let Some((name, _)) =
             behind.iter().find(|(name, server)| config.get(name).is_some_and(|other| other != *server))
         {
-            return Err(wrong(format!(
+            return Err(usage(format!(
                 "Two servers are called {name}: rename the one in {}",
                 files.config.path.display()
             )));
         }
         let mut change: Vec<_> = behind.iter().map(|(name, _)| format!("+ {name} comes back")).collect();
-        change.extend(has_entry.then(|| config.take(ENTRY_NAME)).map(|_| format!("- {ENTRY_NAME}")));
+        change.extend(has_entry.then(|| config.take(own_name)).map(|_| format!("- {own_name}")));
         transfer(self.client, behind.iter().map(|(name, _)| name), &mut **moved, &mut **config);
         self.confirm(&files, &change)?;
-
-        let now =
-            digest([&files.config.original, &files.moved.original].map(|text| text.as_deref().unwrap_or_default()));
-        let receipt = document::read(&files.receipt()).map_err(wrong)?.unwrap_or_default();
-        let exact =
-            receipt.split_once('\n').filter(|(written, _)| *written == now).map(|(_, backup)| Path::new(backup));
-        files.back_up().map_err(wrong)?;
-        match exact.map(|backup| (backup, document::read(backup).ok().flatten())) {
-            Some((_, Some(text))) => document::write(&files.config.path, &text),
-            Some((backup, None)) if backup.as_os_str().is_empty() => {
-                std::fs::remove_file(&files.config.path).map_err(|why| why.to_string())
-            }
-            _ => files.config.save(),
-        }
-        .map_err(wrong)?;
-        // A person may have written comments into it.
-        let _ = std::fs::rename(&files.moved.path, files.folder.join(format!("servers-undone-{}", now_ms())));
-        print("Undone. Restart the client.")
+        files.restore().map_err(usage)?;
+        print(&format!(
+            "Undone. Restart the client. The backups, which may hold secrets, are still in {}.",
+            files.folder.display()
+        ))
     }
 }
 
 /// Moves entries, in their order. An equal one that is there already is replaced.
-fn transfer<'a>(
-    client: Client,
-    names: impl Iterator<Item = &'a String>,
-    from: &mut dyn document::Servers,
-    to: &mut dyn document::Servers,
-) {
+fn transfer<'a>(client: Client, names: impl Iterator<Item = &'a String>, from: &mut dyn Servers, to: &mut dyn Servers) {
     let mut taken: Vec<_> = names.filter_map(|name| from.take(name).inspect(|_| drop(to.take(name)))).collect();
     // Each goes to the top of a JSON file, and to the end of a TOML one.
     if client != Client::Codex {

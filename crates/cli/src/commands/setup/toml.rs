@@ -36,6 +36,8 @@ fn to_toml(value: &Value) -> toml_edit::Value {
     match value {
         Value::Array(items) => items.iter().map(to_toml).collect(),
         Value::Object(members) => members.iter().map(|(key, value)| (key.as_str(), to_toml(value))).collect(),
+        Value::Bool(flag) => (*flag).into(),
+        Value::Number(number) => number.as_i64().map_or_else(|| number.as_f64().unwrap_or_default().into(), Into::into),
         other => other.as_str().unwrap_or_default().into(),
     }
 }
@@ -45,9 +47,12 @@ impl Servers for TomlServers {
         self.document.to_string()
     }
 
+    fn root(&self) -> Value {
+        ::toml::from_str(&self.text()).unwrap_or_default()
+    }
+
     fn entries(&self) -> Vec<(String, Value)> {
-        let root: Value = ::toml::from_str(&self.text()).unwrap_or_default();
-        root[self.key].as_object().cloned().into_iter().flatten().collect()
+        self.root()[self.key].as_object().cloned().into_iter().flatten().collect()
     }
 
     fn take(&mut self, name: &str) -> Option<String> {
@@ -55,7 +60,7 @@ impl Servers for TomlServers {
         // What stands above it may be about the whole file, or another server that is commented out.
         let above = entry.as_table_mut().and_then(|table| {
             let above = table.decor().prefix()?.as_str()?.to_owned();
-            table.decor_mut().clear();
+            table.decor_mut().set_prefix("");
             Some(above)
         });
         let comments = above.filter(|text| text.contains('#')).unwrap_or_default();

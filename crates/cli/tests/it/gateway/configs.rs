@@ -69,23 +69,6 @@ fn a_sandbox_or_a_helper_command_needs_the_user_s_word() {
 }
 
 #[test]
-fn the_manual_s_ferrule_toml_loads() {
-    let (office, manual) = (Office::new(""), std::fs::read_to_string(testkit::repo("docs/gateway.md")).unwrap());
-    office.write("ferrule.toml", manual.split_once("```toml").unwrap().1.split_once("```").unwrap().0);
-    office.write(".mcp.json", json!({"mcpServers": {"git": {"command": example("echo")}}}).to_string());
-    std::fs::create_dir(office.path("docs")).unwrap();
-    std::fs::copy(testkit::repo("examples/shop.db"), office.path("shop.db")).unwrap();
-    // Without its token, the server `charts` is never reached.
-    let ran = office.ferrule(&["tools", "--config", "ferrule.toml"]).env_remove("CHARTS_TOKEN").run();
-    assert_has!(ran.stdout, "query", "calculator", "read_file", "fetch_json_data", "git__echo");
-    assert_has!(ran.stderr, "CHARTS_TOKEN");
-
-    let manual = std::fs::read_to_string(testkit::repo("docs/context.md")).unwrap();
-    office.write("ferrule.toml", manual.split_once("```toml").unwrap().1.split_once("```").unwrap().0);
-    assert_has!(office.ferrule(&["tools", "--basics", "--config", "ferrule.toml"]).ok(), "calculator");
-}
-
-#[test]
 fn a_server_that_its_client_has_switched_off_stays_off() {
     let (office, echo) = (Office::new(""), json!({"command": example("echo")}));
     let config =

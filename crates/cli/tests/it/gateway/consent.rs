@@ -80,6 +80,7 @@ fn a_held_call_runs_once_after_approve() {
     let other = agent.call(WRITE, json!({"text": "b", "n": 1}));
     office.ferrule(&["approve", approval_id(&other), "--deny"]).ok();
     assert_has!(office.ferrule(&["approve", approval_id(&other)]).fails(2), "Nothing waits");
+    assert_has!(text(&agent.call(WRITE, json!({"text": "b", "n": 1}))), "the user declined");
     assert_eq!(unmarked(text(&agent.call(WRITE, json!({"n": 1, "text": "a"})))), "a");
     assert_ne!(approval_id(&agent.call(WRITE, json!({"text": "a", "n": 1}))), approval_id(&held));
     assert_eq!(office.runs("write"), 1);
@@ -119,10 +120,13 @@ fn a_standing_rule_belongs_to_one_command_and_can_be_revoked() {
 fn a_server_s_tools_are_reviewed_in_one_go() {
     let office = Office::new("");
     let review = |more: &[&str]| office.ferrule(&["approve", "--server", "office"]).args(more).ok();
-    assert_has!(review(&["--config", "ferrule.toml"]), "write()", "crash()", "Nothing was approved");
+    office.write("description", "Writes\u{e0041}\u{ad}");
+    let shown = review(&["--config", "ferrule.toml"]);
+    assert_has!(shown, "write()", r"Writes\u{e0041}\u{ad}", "crash()", "run already: ", "Nothing was approved");
+    assert!(!shown.contains("say()"), "{shown}");
     let mut agent = office.serve(&[]);
     approval_id(&agent.call(WRITE, json!({})));
-    assert_has!(review(&["--only", "w*", "--yes"]), "Approved 1 tools");
+    assert_has!(review(&["--only", "office__w*", "--yes"]), "Approved 1 of 1");
     assert_eq!(unmarked(text(&agent.call(WRITE, json!({})))), "write");
     approval_id(&agent.call("office__crash", json!({})));
 }

@@ -39,7 +39,7 @@ fn ten_megabytes_come_back_byte_for_byte_and_to_their_caller_alone() {
     }
     assert!(read == whole);
 
-    // The binary has no login and so only one caller, and the result is given to another in the store instead.
+    // Over stdio there is only one caller, so the result is given to another in the store. `team` tests real ones.
     rusqlite::Connection::open(office.path("state/ferrule.db"))
         .unwrap()
         .execute("UPDATE kept SET owner = 'another'", [])
@@ -83,4 +83,14 @@ fn kept_results_have_a_quota_expire_and_stay_private() {
     let mut agent = office.serve(&[]);
     let uri = keep(&mut agent, &"a ".repeat(200_000));
     eventually("it has expired", || !is_kept(&mut agent, &uri));
+}
+
+#[test]
+fn a_preview_says_that_the_query_had_more_rows() {
+    let office = Office::new("");
+    let mut agent = office.serve(&["--db", testkit::repo("examples/shop.db").to_str().unwrap()]);
+    let sql = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT i, hex(randomblob(100)) FROM n";
+    let result = agent.call("query", json!({"sql": sql}));
+    assert_has!(text(&result), "[…]\n-- truncated at the row cap: these are the first 200 rows");
+    assert_has!(result["content"][1]["text"], "too large to show");
 }

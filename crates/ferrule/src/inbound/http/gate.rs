@@ -13,7 +13,7 @@ use http_body_util::BodyExt;
 use super::{HttpOptions, response::Refusal};
 use crate::{
     Error,
-    util::{OnDrop, is_loopback, poll_once},
+    util::{is_loopback, poll_once},
 };
 
 /// Unfinished bodies may hold this many times the largest message, all connections together.
@@ -77,7 +77,7 @@ impl Gate {
             return Err(too_large());
         }
         let (mut body, mut whole, held) = (pin!(body), Vec::new(), AtomicUsize::new(0));
-        let _release = OnDrop(|| {
+        let _release = scopeguard::guard((), |()| {
             if held.load(Relaxed) > 0 {
                 self.bytes_held.fetch_sub(held.load(Relaxed), Relaxed);
             }

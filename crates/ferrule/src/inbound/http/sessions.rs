@@ -37,7 +37,7 @@ const PLAIN_REPLY_TIME: Duration = Duration::from_secs(1);
 /// How long, and how many, finished streams can still be resumed.
 const RESUME_TIME: Duration = Duration::from_secs(60);
 const FINISHED_STREAMS: usize = 32;
-/// What may wait for a client that has no GET stream open.
+/// What may wait for a client that has no GET stream open, besides what any stream keeps for resuming.
 const STANDING_BYTES: usize = 64 << 10;
 /// When all places are taken, a session that has been idle for this long makes way for a new one.
 const IDLE_WHEN_FULL: Duration = Duration::from_secs(60);
@@ -80,14 +80,16 @@ impl Sessions {
             last_active: Mutex::new(Instant::now()),
         });
         // Twice: first so that a full server does no work, then so that the limit holds.
-        self.make_room(&mut self.by_id.write(), &caller)?;
+        self.session_to_evict(&self.by_id.read(), &caller)?;
         let work = session.session.receive(initialize, &caller, &Notifier(session.standing.clone()));
         let answer = work.expect("a request causes work").await.expect("nobody knows this session yet");
         let mut response = answered(&answer);
         if let Answer::Single(_, Ok(_)) = answer {
             let id = HeaderValue::try_from(random_id()).expect("hex is fit for a header");
             let mut by_id = self.by_id.write();
-            self.make_room(&mut by_id, &caller)?;
+            if let Some(idle) = self.session_to_evict(&by_id, &caller)? {
+                by_id.remove(&idle);
+            }
             by_id.insert(id.clone(), session);
             response.headers_mut().insert(header::SESSION, id);
             self.sweeper.get_or_init(|| self.start_sweeping());
@@ -95,13 +97,18 @@ impl Sessions {
         Ok(response)
     }
 
-    fn make_room(&self, by_id: &mut HashMap<HeaderValue, Arc<HttpSession>>, caller: &Caller) -> Result<(), Refusal> {
+    /// The session that has to go before `caller` can have a new one.
+    fn session_to_evict(
+        &self,
+        by_id: &HashMap<HeaderValue, Arc<HttpSession>>,
+        caller: &Caller,
+    ) -> Result<Option<HeaderValue>, Refusal> {
         let share = self.limit.div_ceil(SHARES);
         let has_share = caller.subject().is_some()
             && by_id.len() >= share
             && by_id.values().filter(|session| session.caller == *caller).count() >= share;
         if by_id.len() < self.limit && !has_share {
-            return Ok(());
+            return Ok(None);
         }
         let idlest = by_id
             .iter()
@@ -111,9 +118,7 @@ impl Sessions {
             .filter(|(idle, _)| *idle > IDLE_WHEN_FULL);
         let count = if has_share { share } else { self.limit };
         let full = || Error::internal(format!("All {count} sessions are in use; end one, or try again later"));
-        let id = idlest.ok_or_else(|| Refusal::with_status(StatusCode::SERVICE_UNAVAILABLE, full()))?.1.clone();
-        by_id.remove(&id);
-        Ok(())
+        Ok(Some(idlest.ok_or_else(|| Refusal::with_status(StatusCode::SERVICE_UNAVAILABLE, full()))?.1.clone()))
     }
 
     fn start_sweeping(self: &Arc<Self>) -> Background {
@@ -141,7 +146,7 @@ impl Sessions {
         {
             return Err(Refusal::new(
                 StatusCode::BAD_REQUEST,
-                "MCP-Protocol-Version must be the one agreed in `initialize`",
+                "MCP-Protocol-Version names no revision with sessions; send the one agreed in `initialize`",
             ));
         }
         *session.last_active.lock() = Instant::now();
@@ -210,7 +215,7 @@ impl Drop for Outliving<'_> {
 
 impl HttpSession {
     pub async fn post(self: Arc<Self>, frame: Frame, caller: &Caller, can_stream: bool) -> Result<Response, Refusal> {
-        if matches!(frame, Frame::Batch(_)) && self.session.revision() != Some(Revision::V2025_03_26) {
+        if matches!(frame, Frame::Batch(_)) && !self.session.revision().is_some_and(Revision::has_batches) {
             return Err(Refusal::bad_request(None, crate::inbound::session::no_batches()));
         }
         let limit = if can_stream { self.session.endpoint.limits.queued_bytes } else { 0 };
@@ -249,7 +254,9 @@ impl HttpSession {
 
     fn respond_with(&self, reader: Option<Reader>) -> Result<Response, Refusal> {
         let gone = || Refusal::new(StatusCode::BAD_REQUEST, "The events after that Last-Event-ID are no longer kept");
-        Ok(response::events(reader.ok_or_else(gone)?.primed(self.session.revision() >= Some(Revision::V2025_11_25))))
+        Ok(response::events(
+            reader.ok_or_else(gone)?.primed(self.session.revision().is_some_and(Revision::primes_streams)),
+        ))
     }
 
     fn forget_finished_streams(&self) {

@@ -27,12 +27,7 @@ use super::{
     Endpoint,
     session::{Answer, Session, Work},
 };
-use crate::{
-    Caller, Method, Notifier,
-    platform::Output,
-    server::may_block_here,
-    util::{Latch, OnDrop},
-};
+use crate::{Caller, Method, Notifier, platform::Output, server::may_block_here, util::Latch};
 
 /// How often the watchdog looks. A blocking call holds up others for at most two of these.
 const TICK: Duration = Duration::from_millis(2);
@@ -91,7 +86,7 @@ pub(super) async fn serve(endpoint: Endpoint, stream: Box<dyn Read + Send>, outp
         watchdog_sleeps: AtomicBool::new(false),
         input_ended: Latch::default(),
     });
-    let _stop = OnDrop(|| {
+    let _stop = scopeguard::guard((), |()| {
         connection.session.end();
         connection.outbox.close();
         connection.watchdog.get().map(Thread::unpark);
@@ -101,10 +96,11 @@ pub(super) async fn serve(endpoint: Endpoint, stream: Box<dyn Read + Send>, outp
     connection.spawn("mcp-writer", |connection| connection.outbox.keep_writing())?;
     connection.spawn("mcp-reader", |connection| connection.read(0))?;
     tokio::select! {
-        outcome = connection.drain(limits.drain_time) => outcome,
-        () = connection.outbox.closed.wait() => Ok(()),
+        outcome = connection.drain(limits.drain_time) => outcome?,
+        () = connection.outbox.closed.wait() => {}
         never = handover::keep_a_timer_near() => match never {},
     }
+    connection.outbox.take_failure().map_or(Ok(()), Err)
 }
 
 impl Connection {

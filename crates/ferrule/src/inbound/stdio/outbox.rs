@@ -1,5 +1,7 @@
 //! Output that waits to be written.
 
+use std::io::{self, ErrorKind};
+
 use mcp_ferrule_wire::Id;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
@@ -22,11 +24,13 @@ struct State {
     queue: Vec<u8>,
     /// The stream and a second buffer; `None` while someone writes.
     pen: Option<(Box<dyn Output>, Vec<u8>)>,
+    /// Why a write failed, unless the peer had simply gone.
+    failure: Option<io::Error>,
 }
 
 impl Outbox {
     pub fn new(output: Box<dyn Output>, limit: usize) -> Self {
-        let state = Mutex::new(State { queue: Vec::new(), pen: Some((output, Vec::new())) });
+        let state = Mutex::new(State { queue: Vec::new(), pen: Some((output, Vec::new())), failure: None });
         Outbox { state, limit, wake_writer: Condvar::new(), written: Condvar::new(), closed: Latch::default() }
     }
 
@@ -70,8 +74,14 @@ impl Outbox {
         let Some((mut output, mut buffer)) = state.pen.take() else { return };
         std::mem::swap(&mut state.queue, &mut buffer);
         self.written.notify_all();
-        if MutexGuard::unlocked(state, || output.write_all(&buffer).and_then(|()| output.flush())).is_err() {
+        if let Err(error) = MutexGuard::unlocked(state, || output.write_all(&buffer).and_then(|()| output.flush())) {
+            let has_left = matches!(error.kind(), ErrorKind::BrokenPipe | ErrorKind::ConnectionReset);
+            state.failure = (!has_left).then_some(error);
             self.closed.set();
+        }
+        if self.closed.is_set() {
+            // The writer thread may have ended meanwhile, and so cannot drop the stream.
+            output = Box::new(io::sink());
         }
         buffer.clear();
         buffer.shrink_to(KEPT_SIZE);
@@ -87,6 +97,10 @@ impl Outbox {
         }
     }
 
+    pub fn take_failure(&self) -> Option<io::Error> {
+        self.state.lock().failure.take()
+    }
+
     pub fn is_drained(&self) -> bool {
         let state = self.state.lock();
         state.queue.is_empty() && state.pen.is_some()
@@ -99,7 +113,7 @@ impl Outbox {
             self.write_out(&mut state);
             if self.closed.is_set() {
                 // Drops the stream, so that the peer sees the end of it.
-                return state.pen = Some((Box::new(std::io::sink()), Vec::new()));
+                return state.pen = Some((Box::new(io::sink()), Vec::new()));
             }
             self.wake_writer.wait(&mut state);
         }

@@ -9,7 +9,7 @@ use super::{Link, Question};
 use crate::{
     ConnectOptions, Context, Conversation, Error, ErrorKind, Method, Object, Request, excerpt, meta,
     outbound::{Channel, Delivery, floor::Entrant},
-    util::{OnDrop, wait_until},
+    util::wait_until,
 };
 
 /// How long a call that has never been seen to ask waits for its turn.
@@ -171,10 +171,10 @@ impl LiveCall {
 
 impl Link {
     /// Shows parked calls that `party` is waiting, until the guard is dropped.
-    fn complain(&self, party: u64) -> OnDrop<impl FnMut()> {
+    fn complain(&self, party: u64) -> impl Drop {
         self.table.lock().waiting.push(party);
         self.contended.notify_waiters();
-        OnDrop(move || {
+        scopeguard::guard((), move |()| {
             let waiting = &mut self.table.lock().waiting;
             waiting.iter().position(|other| *other == party).map(|at| waiting.swap_remove(at));
         })

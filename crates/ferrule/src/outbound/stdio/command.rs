@@ -11,6 +11,8 @@ use process_wrap::tokio::CommandWrap;
 
 use crate::{Error, platform};
 
+const CANNOT_START: &str = "Cannot start";
+
 /// The variables that every child gets, in upper case. All others may hold secrets that are none of its business.
 #[rustfmt::skip]
 const ALLOWED: &[&str] = &[
@@ -108,7 +110,23 @@ impl Command {
         values.filter(|value| value.len() >= 8).map(String::from).collect()
     }
 
+    pub(super) fn explain_failed_spawn(&self, why: &std::io::Error) -> Error {
+        let message = match self.current_dir.as_ref().filter(|folder| !folder.is_dir()) {
+            Some(folder) => format!("its working folder {} does not exist", folder.display()),
+            None if why.kind() != std::io::ErrorKind::NotFound => why.to_string(),
+            None if self.args.is_empty() && self.program.to_string_lossy().contains(' ') => {
+                format!("{why}; give its arguments apart from the program, under `args`")
+            }
+            None => format!("{why}; install it, or give its full path"),
+        };
+        Error::local(crate::ErrorKind::Connection, format!("{CANNOT_START} {self}: {message}."))
+    }
+
     pub(in crate::outbound) fn explain_failed_start(&self, error: Error) -> Error {
+        // No variable helps a program that has not even run.
+        if error.message().starts_with(CANNOT_START) {
+            return error;
+        }
         let message = format!(
             "{error}\nA server gets only basic environment variables (path, home, temp, locale, proxy, CA). If \
              {self} needs another, name it with `--env NAME` or under `env` in its config."

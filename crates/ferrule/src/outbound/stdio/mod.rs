@@ -49,10 +49,7 @@ struct Pipes {
 }
 
 pub(super) async fn start(command: &Command, link: Arc<Link>) -> Result<Arc<dyn Transport>, Error> {
-    let child = spawn(command).await.map_err(|why| {
-        let advice = if why.kind() == io::ErrorKind::NotFound { "; install it, or give its full path" } else { "" };
-        Error::local(ErrorKind::Connection, format!("Cannot start {command}: {why}{advice}."))
-    })?;
+    let child = spawn(command).await.map_err(|why| command.explain_failed_spawn(&why))?;
     let pipes = Arc::new(Pipes { limit: link.options.limits.queued_bytes, ..Pipes::default() });
     tokio::spawn(supervise(child, command.clone(), pipes.clone(), link));
     Ok(Arc::new(ChildTransport(pipes)))

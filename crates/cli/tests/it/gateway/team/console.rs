@@ -40,6 +40,7 @@ fn a_person_watches_searches_and_decides_and_all_text_stays_text() {
     approval_id(&crash(&ada));
     browse("busy");
 
+    assert_has!(text(&crash(&bob)), "declined");
     assert_ne!(approval_id(&crash(&bob)), refused, "the refused call must be asked for afresh");
     assert_eq!(office.runs("crash"), 0);
     crash(&ada);
