@@ -9,7 +9,7 @@ mod records;
 mod search;
 mod soak;
 
-use crate::measure::{Result, compare, heading};
+use crate::measure::{LOAD, Result, compare, heading, medians};
 
 const FERRULE: &str = "target/release/ferrule";
 const ECHO: &str = "target/release/examples/echo";
@@ -52,7 +52,27 @@ fn http() -> Result<()> {
         compare(name, "cpu_us", &loads(load, 3))?;
     }
     heading("HTTP, KiB", &["Ferrule", "rmcp"]);
-    compare("An idle session", "kib_per_session", &loads("sessions", 2))
+    compare("An idle session", "kib_per_session", &loads("sessions", 2))?;
+    cores()
+}
+
+/// The driver runs on the same cores as the server.
+fn cores() -> Result<()> {
+    heading("HTTP, 32 connections, calls a second", &["One core", "All cores"]);
+    let last = std::thread::available_parallelism()?.get() - 1;
+    let sum = r#"--tool calculator --args '{"expression":"3^20000 / 3^19990"}' --expect 59049"#;
+    for (name, call, server) in [
+        ("Library, `echo`", "", format!("{ECHO} --http 127.0.0.1:{PORT}")),
+        ("`serve`, `calculator` on 9,500 digits", sum, format!("{FERRULE} serve --basics --http {PORT}")),
+    ] {
+        let load =
+            |cores| format!("taskset -c {cores} {LOAD} par {call} --url http://127.0.0.1:{PORT}/mcp -- {server}");
+        let [one, all] = medians("calls_per_s", &[load("0".into()), load(format!("0-{last}"))])?[..] else {
+            unreachable!("two were measured")
+        };
+        println!("| {name} | {one:.0} | {all:.0} | {:.1} |", all / one);
+    }
+    Ok(())
 }
 
 fn main() -> Result<()> {

@@ -133,7 +133,8 @@ impl Table {
             || (self.dialect != Dialect::Postgres && text.starts_with(self.dialect.hex_marks().0));
         if is_ambiguous {
             self.text.push('"');
-            self.text.push_str(&text.replace('"', "\"\""));
+            self.text
+                .extend(text.split_inclusive('"').flat_map(|part| [part, if part.ends_with('"') { "\"" } else { "" }]));
         } else {
             self.text.push_str(text);
         }

@@ -25,6 +25,7 @@ pub fn create_private_dir(path: &Path) -> io::Result<()> {
 
 /// Options with which a new file can be read only by its owner.
 pub fn private_file() -> fs::OpenOptions {
+    #[cfg_attr(not(unix), allow(unused_mut))]
     let mut options = fs::OpenOptions::new();
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);

@@ -65,7 +65,7 @@ impl Gateway {
         }
         let whole =
             self.is_guarded().then(|| answer.shorten(&config.rules.results, &|| self.owner(cx.caller()))).flatten();
-        entry.saved_tokens += answer.trimmed.saved_tokens;
+        entry.count_trimming(&answer.trimmed);
         entry.record(whole.as_ref().unwrap_or(&answer.reply)).await?;
         self.present(answer).await
     }

@@ -256,8 +256,7 @@ impl Gateway {
         entry.server(source.map_or("", Source::name));
         body.started_ms.into_iter().for_each(|started| entry.backdate_to(started));
         entry.decide("task result", &format!("task {id}"));
-        entry.saved_tokens =
-            self.shortened(outcome.clone(), &body.tool, Origin::untrusted(""), cx).trimmed.saved_tokens;
+        entry.count_trimming(&self.shortened(outcome.clone(), &body.tool, Origin::untrusted(""), cx).trimmed);
         entry.record(&outcome).await?;
         self.amend(id, cx, |stored| stored.state = body.state.clone()).await
     }

@@ -101,13 +101,17 @@ impl Issuer {
         self.keys.read().iter().for_each(|keys| keys.verified.lock().clear());
     }
 
-    /// The caller of a token that was verified before, and still holds.
-    pub fn recall(self: &Arc<Self>, token: &Fingerprint) -> Option<Caller> {
+    /// The caller and expiry of a token that was verified before, and still holds.
+    pub fn recall(self: &Arc<Self>, token: &Fingerprint) -> Option<(Caller, SystemTime)> {
         let (caller, expiry) = self.cached_keys()?.verified.lock().get(token)?.clone();
-        (SystemTime::now() < expiry).then_some(caller)
+        (SystemTime::now() < expiry).then_some((caller, expiry))
     }
 
-    pub async fn verify(self: &Arc<Self>, token: &str, fingerprint: Fingerprint) -> Result<Caller, Rejection> {
+    pub async fn verify(
+        self: &Arc<Self>,
+        token: &str,
+        fingerprint: Fingerprint,
+    ) -> Result<(Caller, SystemTime), Rejection> {
         let token = jwt::Token::read(token).map_err(Rejection::Invalid)?;
         let mut keys = self.keys().await.map_err(|_| Rejection::Unavailable)?;
         if !token.is_signed_by(&keys.keys) {
@@ -121,7 +125,7 @@ impl Issuer {
             verified.clear();
         }
         verified.insert(fingerprint, (caller.clone(), expiry));
-        Ok(caller)
+        Ok((caller, expiry))
     }
 
     fn cached_keys(self: &Arc<Self>) -> Option<Arc<Keys>> {

@@ -3,7 +3,7 @@
 mod issuer;
 mod jwt;
 
-use std::{collections::HashMap, fmt, sync::Arc};
+use std::{collections::HashMap, fmt, sync::Arc, time::SystemTime};
 
 use parking_lot::RwLock;
 use serde_json::{Value, json};
@@ -47,6 +47,13 @@ type Fingerprint = [u8; 32];
 
 fn fingerprint(token: &str) -> Fingerprint {
     Sha256::digest(token).into()
+}
+
+/// For how long a token that was taken stays good.
+#[derive(Clone, Copy)]
+pub(crate) enum Validity {
+    WhileListed(Fingerprint),
+    Until(SystemTime),
 }
 
 /// Why a token is not taken.
@@ -107,14 +114,21 @@ impl Auth {
         }
     }
 
-    pub(crate) async fn identify(&self, token: &str) -> Result<Caller, Rejection> {
+    pub(crate) fn still_takes(&self, validity: Validity) -> bool {
+        match validity {
+            Validity::WhileListed(token) => self.0.terms.read().tokens.contains_key(&token),
+            Validity::Until(expiry) => SystemTime::now() < expiry,
+        }
+    }
+
+    pub(crate) async fn identify(&self, token: &str) -> Result<(Caller, Validity), Rejection> {
         let fingerprint = fingerprint(token);
         if let Some(caller) = self.0.terms.read().tokens.get(&fingerprint) {
-            return Ok(caller.clone());
+            return Ok((caller.clone(), Validity::WhileListed(fingerprint)));
         }
         let issuer = self.0.issuer.as_ref().ok_or(Rejection::Invalid("The token is not known"))?;
-        let caller = match issuer.recall(&fingerprint) {
-            Some(caller) => caller,
+        let (caller, expiry) = match issuer.recall(&fingerprint) {
+            Some(known) => known,
             None => Box::pin(issuer.verify(token, fingerprint)).await?,
         };
         let terms = self.0.terms.read();
@@ -125,7 +139,7 @@ impl Auth {
         if terms.required_scopes.iter().any(|scope| !caller.scopes().contains(scope)) {
             return Err(Rejection::LacksScope(terms.required_scopes.join(" ")));
         }
-        Ok(caller)
+        Ok((caller, Validity::Until(expiry)))
     }
 
     pub(crate) fn offered_scopes(&self) -> Vec<String> {

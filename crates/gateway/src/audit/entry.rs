@@ -10,7 +10,7 @@ use mcp_ferrule::{Caller, Error, Json, Method, Object, Reply, excerpt};
 use mcp_ferrule_store::{Call, Ending, now_ms};
 
 use super::Shared;
-use crate::{Mode, callers::name_of};
+use crate::{Mode, callers::name_of, context::trimming::Trimmed};
 
 /// How much is recorded of the arguments of a call that has no access or is over a rate limit.
 const TURNED_AWAY_BYTES: usize = 4096;
@@ -27,6 +27,8 @@ pub(crate) struct Entry<'a> {
     argument_tokens: i64,
     /// What the model is spared.
     pub saved_tokens: usize,
+    /// What it gets of a result that is trimmed.
+    shown_tokens: Option<usize>,
     /// Set if the result alone does not tell.
     outcome: Option<&'static str>,
     open: Arc<()>,
@@ -47,6 +49,7 @@ impl<'a> Entry<'a> {
             state: State::Unwritten(Box::new(call)),
             since: Instant::now(),
             saved_tokens: 0,
+            shown_tokens: None,
             outcome: None,
             open: audit.open_entries.clone(),
         }
@@ -60,6 +63,11 @@ impl<'a> Entry<'a> {
 
     pub fn server(&mut self, name: &str) {
         self.edit(|call| call.server = name.to_owned());
+    }
+
+    pub fn count_trimming(&mut self, trimmed: &Trimmed) {
+        self.saved_tokens += trimmed.saved_tokens;
+        self.shown_tokens = trimmed.shown_tokens;
     }
 
     /// Counts its duration from `time_ms`.
@@ -146,7 +154,9 @@ impl<'a> Entry<'a> {
             Err(error) => (self.outcome.unwrap_or("error"), Object::new().with("error", error.to_json()).to_json()),
         };
         let mut ending = self.ending(outcome, Some(result));
-        if let Ok(Reply::Complete(result)) = reply
+        if let Some(shown) = self.shown_tokens {
+            ending.tokens = self.argument_tokens + shown as i64;
+        } else if let Ok(Reply::Complete(result)) = reply
             && let (Some(structured), Some(content)) = (result.get("structuredContent"), result.get("content"))
         {
             // A client shows its model one of the two.

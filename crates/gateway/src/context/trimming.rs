@@ -104,6 +104,8 @@ pub(crate) struct Trimmed {
     /// What must be stored before the reply leaves.
     pub kept: Vec<(Kept, String)>,
     pub saved_tokens: usize,
+    /// `None` if nothing was trimmed.
+    pub shown_tokens: Option<usize>,
 }
 
 /// For whom, and under which limits, a result from `origin` is trimmed.
@@ -142,6 +144,10 @@ impl Trimmer<'_> {
             let keep = || self.keep(structured.to_string(), "structured result", "", &mut trimmed);
             short.set("structuredContent", json!({STAND_IN: stand_in.unwrap_or_else(keep)}));
         }
+        let cost = |json: &Json| tokens::estimate(json.text());
+        let larger_part =
+            ["content", "structuredContent"].map(|key| short.get(key).map(cost)).into_iter().flatten().max();
+        trimmed.shown_tokens = larger_part.map(|part| part + trimmed.added.iter().map(cost).sum::<usize>());
         (!trimmed.kept.is_empty()).then_some((short, trimmed))
     }
 

@@ -93,4 +93,6 @@ fn a_preview_says_that_the_query_had_more_rows() {
     let result = agent.call("query", json!({"sql": sql}));
     assert_has!(text(&result), "[…]\n-- truncated at the row cap: these are the first 200 rows");
     assert_has!(result["content"][1]["text"], "too large to show");
+    let [spent, saved] = ["tokens", "tokens_saved"].map(|key| office.records()[0][key].as_u64().unwrap());
+    assert!(spent < 1000 && saved > 10_000, "{spent} and {saved}");
 }

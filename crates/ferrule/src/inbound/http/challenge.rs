@@ -3,9 +3,12 @@
 use http::{HeaderMap, HeaderValue, StatusCode, header};
 
 use super::response::{self, Refusal, Response};
-use crate::{Auth, Caller, Error, auth::Rejection};
+use crate::{
+    Auth, Caller, Error,
+    auth::{Rejection, Validity},
+};
 
-pub(super) async fn admit(auth: &Auth, headers: &HeaderMap) -> Result<Caller, Response> {
+pub(super) async fn admit(auth: &Auth, headers: &HeaderMap) -> Result<(Caller, Validity), Response> {
     let token = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
     let Some((_, token)) = token.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) else {
         return Err(unauthorized(auth, "This server needs a token; send Authorization: Bearer TOKEN", None));

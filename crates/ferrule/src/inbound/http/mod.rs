@@ -25,6 +25,7 @@ use self::{
     gate::Gate,
     response::{Refusal, Response},
     sessions::Sessions,
+    stream::Permit,
 };
 use super::{Endpoint, modern};
 use crate::{Caller, Method, meta, mirror::header::SESSION, util::Latch};
@@ -115,12 +116,22 @@ impl HttpService {
     /// Checks a request as one to the endpoint is checked, so that other routes can have the same protection. The error
     /// is the response to send.
     pub async fn admit(&self, head: &Parts) -> Result<Caller, http::Response<HttpBody>> {
+        self.identify(head).await.map(|(caller, _)| caller)
+    }
+
+    /// The caller, and for a subscription, which has no end of its own, what tells whether their token still holds.
+    async fn identify(&self, head: &Parts) -> Result<(Caller, Option<Permit>), Response> {
         self.0.gate.check_host_and_origin(head).map_err(Refusal::into_response)?;
         #[cfg(feature = "auth")]
         if let Some(auth) = &self.0.gate.options.auth {
-            return challenge::admit(auth, &head.headers).await;
+            let (caller, validity) = challenge::admit(auth, &head.headers).await?;
+            let method = head.headers.get(crate::mirror::header::METHOD);
+            let is_subscription = head.method == Verb::GET || method.is_some_and(|it| it == Method::Listen.as_str());
+            let permit =
+                is_subscription.then(|| auth.clone()).map(|auth| Box::new(move || auth.still_takes(validity)) as _);
+            return Ok((caller, permit));
         }
-        Ok(head.extensions.get::<Caller>().cloned().unwrap_or_default())
+        Ok((head.extensions.get::<Caller>().cloned().unwrap_or_default(), None))
     }
 
     async fn respond<B: gate::Incoming>(self, request: http::Request<B>) -> Response {
@@ -131,8 +142,12 @@ impl HttpService {
         if let Some(auth) = auth.as_ref().filter(|_| head.uri.path().starts_with(METADATA_PATH)) {
             return challenge::metadata(auth);
         }
-        let response = match self.admit(&head).await {
-            Ok(caller) => self.handle(&head, body, caller).await.unwrap_or_else(Refusal::into_response),
+        let response = match self.identify(&head).await {
+            Ok((caller, permit)) => {
+                let mut response = self.handle(&head, body, caller).await.unwrap_or_else(Refusal::into_response);
+                response.body_mut().end_with(permit);
+                response
+            }
             Err(refusal) => refusal,
         };
         #[cfg(feature = "auth")]

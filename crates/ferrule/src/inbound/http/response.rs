@@ -11,7 +11,7 @@ use http::{HeaderValue, StatusCode, header};
 use http_body::{Body, Frame, SizeHint};
 use mcp_ferrule_wire::Id;
 
-use super::stream::Reader;
+use super::stream::{Permit, Reader};
 use crate::{Error, inbound::session::Answer};
 
 pub(super) type Response = http::Response<HttpBody>;
@@ -22,6 +22,14 @@ pub struct HttpBody(Kind);
 enum Kind {
     Whole(Option<Bytes>),
     Events(Box<Reader>),
+}
+
+impl HttpBody {
+    pub(super) fn end_with(&mut self, permit: Option<Permit>) {
+        if let Kind::Events(reader) = &mut self.0 {
+            reader.permit = permit;
+        }
+    }
 }
 
 impl From<String> for HttpBody {

@@ -110,7 +110,7 @@ impl Stream {
         (state.readers, state.has_reader) = (state.readers + 1, true);
         state.wake();
         let silence = Box::pin(sleep(KEEP_ALIVE));
-        Some(Reader { stream: self.clone(), number: state.readers, opening: None, work: None, silence })
+        Some(Reader { stream: self.clone(), number: state.readers, opening: None, work: None, permit: None, silence })
     }
 }
 
@@ -127,6 +127,9 @@ impl Outlet for Stream {
     }
 }
 
+/// Whether a client may still read.
+pub(super) type Permit = Box<dyn Fn() -> bool + Send + Sync>;
+
 /// The connection's end of a [`Stream`].
 pub(super) struct Reader {
     stream: Arc<Stream>,
@@ -134,6 +137,8 @@ pub(super) struct Reader {
     opening: Option<Bytes>,
     /// A call that this reader drives, and that is cancelled with it.
     pub work: Option<Work>,
+    /// It is asked before each event, and at each keep-alive.
+    pub permit: Option<Permit>,
     silence: Pin<Box<Sleep>>,
 }
 
@@ -152,6 +157,9 @@ impl Reader {
     }
 
     pub fn poll_next(&mut self, task: &mut Context) -> Poll<Option<Bytes>> {
+        if self.permit.as_ref().is_some_and(|holds| !holds()) {
+            return Poll::Ready(None);
+        }
         if let Some(Poll::Ready(answer)) = self.work.as_mut().map(|work| work.as_mut().poll(task)) {
             self.work = None;
             self.stream.end(answer);

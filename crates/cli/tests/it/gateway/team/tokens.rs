@@ -132,3 +132,21 @@ fn settings_that_would_let_anyone_in_are_refused_at_start() {
         assert_has!(Office::new(settings).ferrule(&["serve", "--config", "ferrule.toml"]).args(args).fails(2), why);
     }
 }
+
+#[test]
+fn a_subscription_ends_when_its_token_expires_or_is_taken_away() {
+    let (issuer, office) = (Issuer::start(), Office::new(TOKENS));
+    let server = office.serve_http(&["--issuer", &issuer.url()]);
+    let (url, ada) = (server.url(), Member::named(&server.url(), "ada"));
+    let standing = HTTP.get(&url).bearer_auth(&ada.token).header("mcp-session-id", ada.open_session());
+    let listen =
+        |member: &Member| member.prepare("subscriptions/listen", json!({"notifications": {"toolsListChanged": true}}));
+    let brief = issuer.member("brief", "mcp:read", &url);
+    let streams = [listen(&brief), listen(&ada), standing].map(|request| RUNTIME.block_on(request.send()).unwrap());
+    eventually("it has expired", || brief.exchange("tools/list", json!({})).status == 401);
+    office.configure(&format!("basics = true\n{}", Office::server("office", "")));
+    for stream in streams {
+        assert_eq!(stream.status(), 200);
+        assert!(!RUNTIME.block_on(stream.text()).unwrap().contains("list_changed"));
+    }
+}
