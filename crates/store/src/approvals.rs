@@ -109,7 +109,7 @@ impl Store {
             "INSERT INTO approvals (",
             columns!(),
             ", state) SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8
-             WHERE (SELECT count(*) FROM approvals WHERE caller = ?5) < ?9"
+             WHERE (SELECT count(*) FROM approvals WHERE caller = ?5 AND state <> 'turned down') < ?9"
         );
         let rules = text(Json::of(&rules).text());
         let values = [

@@ -13,7 +13,7 @@ use crate::{
     home,
     logging::safe,
     settings::{BuiltIn, Flags, Launch, Server, Settings},
-    sources::{Sources, built_in},
+    sources::{Sources, built_in, set_terms},
     terminal::print,
 };
 
@@ -91,6 +91,9 @@ async fn server(flags: &Flags, settings: &Settings, server: &Server) -> Check {
         Ok(Launch::Url { .. }) => "\nCheck its URL and headers, and that it runs.",
         Err(_) => "",
     };
+    if home::store().is_err() {
+        return Check(format!("Server {}", server.name), Ok("not checked: it needs the store.".into()));
+    }
     let found = Sources::count_tools(flags, settings, server, Mode::Person).await;
     let found = found.map(|count| format!("ok: {count} tools")).map_err(|failure| failure.message + advice);
     Check(format!("Server {}", server.name), found)
@@ -170,6 +173,12 @@ impl Doctor {
         checks.extend(other_built_in(&settings.built_in).chain(servers));
         let has_sources = !checks.is_empty();
         let mut warnings = settings.notices.clone();
+        if !settings.rules.access.is_empty() && !settings.auth.is_on() {
+            warnings.push(
+                "[[access]] rules need callers with names, so `serve --http` needs --issuer or --token-env".into(),
+            );
+        }
+        checks.extend(set_terms(&Auth::default(), &settings).err().map(|why| Check("Tokens".into(), Err(why))));
         match built_in::open(&settings.built_in) {
             Ok(opened) => warnings.extend(idle_access_rules(&settings, &opened)),
             // Each may open alone, and yet two have one name.

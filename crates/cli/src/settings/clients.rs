@@ -219,7 +219,12 @@ impl<'a> Entry<'a, '_> {
         let mut entry = Entry { fields: nested.unwrap_or(self.fields), reader: self.reader, ..*self };
         let mut words = vec![entry.text(&["command", "path"])?.ok_or("`command` is empty")?.into()];
         for argument in entry.list(&["args"])?.into_iter().flatten() {
-            words.push(entry.filled("args", argument)?.into());
+            // Some programs fill in their arguments themselves, from the variables that the entry gives them.
+            let text = scalar("args", argument)?;
+            let is_left_to_it = entry.members(&["env"])?.any(|(name, _)| text.contains(&format!("${{{name}}}")));
+            words.push(
+                entry.filled("args", argument).or_else(|why| if is_left_to_it { Ok(text) } else { Err(why) })?.into(),
+            );
         }
         let mut env = match entry.text(&["envFile"])? {
             Some(path) => read_env_file(&entry.scope.place(&path)?, entry.reader)?,

@@ -19,13 +19,15 @@ fn is_secret_name(name: &str) -> bool {
 fn in_url(text: &str) -> Vec<String> {
     let before = text.split("://").next().unwrap_or_default();
     let text = &text[before.trim_end_matches(|c: char| c.is_ascii_alphanumeric() || "+-.".contains(c)).len()..];
-    let Ok(url) = url::Url::parse(text) else { return Vec::new() };
-    let parameters = url.query().unwrap_or_default().split('&').filter_map(|pair| pair.split_once('='));
-    let written = parameters.filter(|(name, _)| is_secret_name(name)).map(|(_, value)| value).chain(url.password());
-    let is_opaque = |part: &&str| {
-        part.len() >= 16 && part.contains(|c: char| c.is_ascii_digit()) && url.scheme().starts_with("http")
-    };
-    let written = written.chain(url.path().split('/').filter(is_opaque));
+    let Some((scheme, rest)) = text.split_once("://") else { return Vec::new() };
+    // People paste passwords with `#`, `/` and `?` in them, which a parser of URLs would cut or refuse.
+    let is_web = scheme.to_ascii_lowercase().starts_with("http");
+    let (host, path) = if is_web { rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len())) } else { (rest, "") };
+    let password = host.rsplit_once('@').and_then(|(account, _)| account.split_once(':')).map(|(_, it)| it);
+    let parameters = rest.split(['?', '&']).skip(1).filter_map(|pair| pair.split_once('='));
+    let written = parameters.filter(|(name, _)| is_secret_name(name)).map(|(_, value)| value).chain(password);
+    let is_opaque = |part: &&str| part.len() >= 16 && part.contains(|c: char| c.is_ascii_digit());
+    let written = written.chain(path.split('?').next().unwrap_or_default().split('/').filter(is_opaque));
     let decoded = |value: &str| percent_encoding::percent_decode_str(value).decode_utf8_lossy().into_owned();
     written
         .flat_map(|value| BTreeSet::from([value.to_owned(), decoded(value)]))

@@ -10,7 +10,7 @@ use super::Sources;
 use crate::{home, settings::Settings};
 
 /// The part of the settings that can change while we serve.
-pub(super) fn set_terms(auth: &Auth, settings: &Settings) -> Result<(), String> {
+pub fn set_terms(auth: &Auth, settings: &Settings) -> Result<(), String> {
     let tokens = settings.auth.tokens.iter().map(|(name, token)| (name.as_str(), token.as_str()));
     auth.set_tokens(tokens).map_err(|why| why.to_string())?;
     auth.require_scopes(&settings.auth.scopes);

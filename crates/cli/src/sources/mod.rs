@@ -13,6 +13,7 @@ use mcp_ferrule_gateway::{Audit, Audited, Backend, Bridge, Gateway, Mode, Source
 use mcp_ferrule_store::{Store, now_ms};
 use tokio::time::{Instant, sleep};
 
+pub use self::callers::set_terms;
 use crate::{
     exit::{Exit, Failure, usage},
     home,

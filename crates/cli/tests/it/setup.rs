@@ -195,7 +195,9 @@ fn the_entry_passes_on_what_only_the_client_has() {
 fn a_secret_is_not_shown_and_not_written_to_a_project_s_config() {
     let user = User::new();
     user.write("project/.mcp.json", "{}");
-    let sources: [&[&str]; 5] = [
+    let sources: [&[&str]; 7] = [
+        &["--db", "postgres://app:hunter2#?/@db/shop"],
+        &["--db", "postgres://app:hunter2@/shop?host=/run/postgresql"],
         &["--db", "postgres://app:hunter2@db/shop"],
         &["--db", "a=mysql://app:hunter2@db/a", "--db", "shop.db"],
         &["--url", "https://example.com/mcp", "--header", "Authorization: Bearer hunter2"],
@@ -242,6 +244,38 @@ fn a_second_run_changes_only_what_it_names() {
         "shpo.db",
         "Nothing was changed"
     );
+}
+
+#[test]
+fn the_way_back_survives_a_second_run_and_a_renamed_project() {
+    let user = User::new();
+    let own = json!({"command": "ferrule", "args": ["serve", "--config", "ferrule.toml"]});
+    let text = json!({"mcpServers": {"ferrule": own, "a": {"command": "x"}, "declined": {"command": "x"}}}).to_string();
+    user.write("project/.mcp.json", &text);
+    user.write("project/.claude/settings.local.json", r#"{"disabledMcpjsonServers": ["declined"]}"#);
+    let setup = |args: &str| {
+        let mut command = user.ferrule(&["setup", "claude-code"]);
+        command.args(args.split(' '));
+        command
+    };
+    assert_has!(setup("--write").ok(), "- a moves", "declined stays");
+    assert_has!(setup("--write --db shop.db --db ./shop.db").fails(2), "--db NAME=URL", "Nothing was changed");
+    setup("--write --db shop.db").ok();
+    assert_has!(setup("--write").env("FERRULE_DB", "shop.db").ok(), "set up already");
+    assert_has!(user.read("project/.mcp.json"), "ferrule.toml", "shop.db", "servers.json");
+    fs::rename(user.path("project"), user.path("renamed")).unwrap();
+    setup("--undo").current_dir(user.path("renamed")).ok();
+    assert_eq!(user.read("renamed/.mcp.json"), text);
+}
+
+#[test]
+fn a_program_may_fill_in_its_own_arguments() {
+    let user = User::new();
+    let script = r#"test "$0" = 'Key:$''{OWN_KEY}' && exec "$1""#;
+    let server =
+        json!({"command": "sh", "args": ["-c", script, "Key:${OWN_KEY}", example("echo")], "env": {"OWN_KEY": "k"}});
+    user.write("project/.mcp.json", &json!({"mcpServers": {"remote": server}}).to_string());
+    assert_has!(user.ferrule(&["tools", "--config", ".mcp.json"]).ok(), "remote__echo");
 }
 
 #[test]

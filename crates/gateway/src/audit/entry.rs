@@ -10,13 +10,26 @@ use mcp_ferrule::{Caller, Error, Json, Method, Object, Reply, excerpt};
 use mcp_ferrule_store::{Call, Ending, now_ms};
 
 use super::Shared;
-use crate::{Mode, callers::name_of, context::trimming::Trimmed};
+use crate::{
+    Mode,
+    callers::name_of,
+    context::trimming::{Trimmed, binary_tokens},
+};
 
 /// How much is recorded of the arguments of a call that has no access or is over a rate limit.
 const TURNED_AWAY_BYTES: usize = 4096;
 
 fn estimate_tokens(text: &str) -> i64 {
     crate::context::tokens::estimate(text) as i64
+}
+
+/// Of the estimate for all of `result`, what a model does not read as text.
+fn unread_tokens(result: &Object) -> i64 {
+    let Some(content) = result.get("content").or(result.get("contents")) else { return 0 };
+    // A client shows its model the content or the structured content.
+    let repeated =
+        result.get("structuredContent").map_or(0, |it| estimate_tokens(it.text()).min(estimate_tokens(content.text())));
+    repeated + binary_tokens(content) as i64
 }
 
 /// The record of one call. If it is dropped unfinished, the call is recorded as cancelled.
@@ -156,12 +169,8 @@ impl<'a> Entry<'a> {
         let mut ending = self.ending(outcome, Some(result));
         if let Some(shown) = self.shown_tokens {
             ending.tokens = self.argument_tokens + shown as i64;
-        } else if let Ok(Reply::Complete(result)) = reply
-            && let (Some(structured), Some(content)) = (result.get("structuredContent"), result.get("content"))
-        {
-            // A client shows its model one of the two.
-            ending.tokens =
-                (ending.tokens - estimate_tokens(structured.text()).min(estimate_tokens(content.text()))).max(0);
+        } else if let Ok(Reply::Complete(result)) = reply {
+            ending.tokens = (ending.tokens - unread_tokens(result)).max(self.argument_tokens);
         }
         let withheld = |what, error| Error::internal(format!("{what}, because it cannot be recorded. {error}"));
         match std::mem::replace(&mut self.state, State::Finished) {

@@ -89,6 +89,17 @@ fn text_of(block: &Json, counts_links: bool) -> Option<String> {
     (!passes && audience.is_none_or(|audience| audience != ["user"])).then(text)
 }
 
+/// What the Base64 of images, audio and blobs in `blocks` would cost as text.
+pub(crate) fn binary_tokens(blocks: &Json) -> usize {
+    // Every such block has a MIME type, and most results have none.
+    if !blocks.text().contains(r#""mimeType""#) {
+        return 0;
+    }
+    let base64 =
+        |block: &Json| block.get("data").or_else(|| block.get("resource").unwrap_or(block.clone()).get("blob"));
+    blocks.items().unwrap_or_default().iter().filter_map(base64).map(|it| tokens::estimate(it.text())).sum()
+}
+
 /// The last lines of `text`, if they say that the tool has cut it. Without them, what we keep would pass for all there is.
 fn closing_note(text: &str) -> Option<&str> {
     let end = &text[text.ceil_char_boundary(text.len().saturating_sub(NOTE_BYTES))..];
@@ -144,7 +155,7 @@ impl Trimmer<'_> {
             let keep = || self.keep(structured.to_string(), "structured result", "", &mut trimmed);
             short.set("structuredContent", json!({STAND_IN: stand_in.unwrap_or_else(keep)}));
         }
-        let cost = |json: &Json| tokens::estimate(json.text());
+        let cost = |json: &Json| tokens::estimate(json.text()).saturating_sub(binary_tokens(json));
         let larger_part =
             ["content", "structuredContent"].map(|key| short.get(key).map(cost)).into_iter().flatten().max();
         trimmed.shown_tokens = larger_part.map(|part| part + trimmed.added.iter().map(cost).sum::<usize>());
@@ -212,6 +223,13 @@ mod tests {
         let schema =
             |to: &str| json!({"$id": "#rows", "properties": {"enum": {"$ref": to}}, "enum": [{"$ref": "#/a"}]});
         assert_eq!(moved(&schema("#/$defs/r").into()), schema("#/anyOf/0/$defs/r").into());
+    }
+
+    #[test]
+    fn base64_is_told_from_text() {
+        let data = "iVBORw0KGgo".repeat(50);
+        let blocks = json!([{"type": "text", "text": data}, {"data": data, "mimeType": "image/png"}, {"resource": {"blob": data}}]);
+        assert_eq!(binary_tokens(&blocks.into()), 2 * tokens::estimate(Json::string(&data).text()));
     }
 
     #[test]

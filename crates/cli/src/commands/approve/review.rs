@@ -74,8 +74,12 @@ impl Approve {
     pub(super) async fn review(&self, store: &Store, name: &str) -> Result<(), Failure> {
         let settings = Settings::load_once(&self.sources)?;
         let mut pins = self.tools_of(store, &settings, name).await?;
-        let fits = |tool: &str| self.only.iter().any(|glob| WildMatch::new(glob).matches(tool));
-        pins.retain(|pin| self.only.is_empty() || fits(&pin.tool) || fits(&format!("{name}__{}", pin.tool)));
+        let globs: Vec<_> = self
+            .only
+            .iter()
+            .map(|glob| WildMatch::new(glob.strip_prefix(&format!("{name}__")).unwrap_or(glob)))
+            .collect();
+        pins.retain(|pin| globs.is_empty() || globs.iter().any(|glob| glob.matches(&pin.tool)));
         pins.sort_by(|a, b| a.tool.cmp(&b.tool));
         if pins.is_empty() {
             return Err(usage(format!(
@@ -89,7 +93,10 @@ impl Approve {
         };
         let read_only: Vec<_> = pins.extract_if(.., runs_already).map(|pin| pin.tool).collect();
         if !read_only.is_empty() {
-            print(&visible(&format!("These say that they only read, and run already: {}", read_only.join(", "))))?;
+            print(&visible(&format!(
+                "These say that they only read, and so are left out unless --only names them: {}",
+                read_only.join(", ")
+            )))?;
         }
         if pins.is_empty() {
             return Ok(());

@@ -16,9 +16,6 @@ const BYTE_ORDER_MARK: &str = "\u{feff}";
 pub(super) trait Servers {
     fn text(&self) -> String;
 
-    /// All that the file says.
-    fn root(&self) -> Value;
-
     fn entries(&self) -> Vec<(String, Value)>;
 
     /// Removes an entry, and gives its text with the comments in it.

@@ -12,8 +12,10 @@ use crate::settings::{Flags, Launch, RuleFlags, input_variable};
 const SOURCES: [&str; 6] = ["--db", "--config", "--basics", "--files", "--fetch", "--url"];
 /// These mean nothing without their source.
 const PARTS_OF_SOURCES: [&str; 4] = ["--workspace", "--dotfiles", "--header", "--env"];
-/// The client holds Ferrule to these now, so ours must be the longest of the servers behind it.
-const TIMEOUTS: [&str; 4] = ["timeout", "tool_timeout_sec", "startup_timeout_sec", "startup_timeout_ms"];
+/// Codex's timeouts, with their defaults. It holds Ferrule to them, so ours must be the longest of the servers behind it.
+const TIMEOUTS: [(&str, f64); 3] =
+    [("tool_timeout_sec", 60.0), ("startup_timeout_sec", 10.0), ("startup_timeout_ms", 10_000.0)];
+const DATABASE_VARIABLES: [&str; 2] = ["PGPASSWORD", "MYSQL_PWD"];
 
 #[derive(Clone, Default)]
 pub(super) struct Entry {
@@ -24,6 +26,8 @@ pub(super) struct Entry {
     pub env: Map<String, Value>,
     /// The variables that Codex must pass on: it gives a server no others.
     passed: BTreeSet<String>,
+    /// Whether they were typed, and are not only a variable that happens to be set.
+    names_sources: bool,
     /// What else the client is told about us.
     other: Map<String, Value>,
 }
@@ -32,29 +36,35 @@ pub(super) fn texts(list: &Value) -> impl Iterator<Item = String> {
     list.as_array().into_iter().flatten().filter_map(|item| item.get("name").unwrap_or(item).as_str()).map(String::from)
 }
 
+pub(super) fn is_ferrule(entry: &Value) -> bool {
+    let program = Path::new(entry["command"].as_str().unwrap_or_default());
+    program.file_stem().is_some_and(|name| name == "ferrule") || std::env::current_exe().is_ok_and(|own| own == program)
+}
+
 fn known_flags() -> clap::Command {
     RuleFlags::augment_args(Flags::augment_args(clap::Command::new("")))
 }
 
-/// A client starts us in a folder of its own choosing.
-fn absolute(path: &str) -> Result<String, String> {
-    let whole = std::path::absolute(path).and_then(|whole| whole.metadata().map(|_| whole));
-    whole.map(|whole| whole.display().to_string()).map_err(|why| format!("Cannot use {path}: {why}"))
+/// A client starts us in a folder of its own choosing. `None` if there is no such file.
+fn absolute(path: &str) -> Option<String> {
+    Some(std::path::absolute(path).ok().filter(|whole| whole.exists())?.display().to_string())
 }
 
-fn absolute_database(source: &str) -> Result<String, String> {
-    let database = Database::open(source, &Default::default())?;
-    if database.dialect() != Dialect::Sqlite {
-        return Ok(source.to_owned());
-    }
+fn absolute_database(source: &str) -> Option<String> {
+    let database = Database::open(source, &Default::default()).ok().filter(|it| it.dialect() == Dialect::Sqlite)?;
     let name = Some(format!("{}=", database.name())).filter(|name| source.starts_with(name));
-    Ok(name.unwrap_or_default() + &absolute(&database.location())?)
+    Some(name.unwrap_or_default() + &absolute(&database.location())?)
+}
+
+/// The names in each `${PREFIX…}`.
+fn variables_in<'a>(text: &'a str, prefix: &'a str) -> impl Iterator<Item = &'a str> {
+    text.split("${").skip(1).filter_map(move |rest| rest.split_once('}')?.0.strip_prefix(prefix))
 }
 
 impl Entry {
-    /// The sources and rules that were given to `setup`, and why any of them would keep `serve` from starting.
-    pub fn of_flags(given: &ArgMatches) -> (Self, Vec<String>) {
-        let (mut entry, mut faults) = (Entry::default(), Vec::new());
+    /// The sources and rules that were given to `setup`.
+    pub fn of_flags(given: &ArgMatches) -> Self {
+        let mut entry = Entry::default();
         for flag in known_flags().get_arguments() {
             let id = flag.get_id().as_str();
             let is_given = given.value_source(id).is_some_and(|source| source != ValueSource::DefaultValue);
@@ -62,21 +72,30 @@ impl Entry {
                 given.get_raw(id).filter(|_| is_given).into_iter().flatten().map(|it| it.to_string_lossy()).collect();
             for (place, written) in values.iter().enumerate() {
                 let is_on_path = place == 0 && Path::new(&**written).components().count() == 1;
-                let value = match id {
-                    // The client fills this in.
-                    _ if written.contains("${") => Ok(written.to_string()),
+                let whole = match id {
                     "db" => absolute_database(written),
                     "config" | "files" | "workspace" => absolute(written),
-                    "command" if !is_on_path && written.contains(['.', '/']) => {
-                        Ok(absolute(written).unwrap_or(written.to_string()))
-                    }
-                    _ => Ok(written.to_string()),
+                    "command" if !is_on_path && written.contains(['.', '/']) => absolute(written),
+                    _ => None,
                 };
-                let value = value.map_err(|why| faults.push(why)).unwrap_or(written.to_string());
-                entry.passed.extend((id == "env" && !value.contains('=')).then(|| value.clone()));
+                let value = whole.unwrap_or(written.to_string());
+                match id {
+                    "env" if !value.contains('=') => entry.passed.extend([value.clone()]),
+                    "header" => entry.passed.extend(variables_in(&value, "").map(String::from)),
+                    "db" if value.contains("://") => entry.passed.extend(
+                        DATABASE_VARIABLES
+                            .into_iter()
+                            .filter(|name| std::env::var_os(name).is_some())
+                            .map(String::from),
+                    ),
+                    _ => {}
+                }
                 match flag.get_long() {
                     // On a command line, other users of the machine could see its password.
-                    Some("db") if values.len() == 1 && value.contains('@') => {
+                    Some("db")
+                        if (values.len() == 1 && value.contains('@'))
+                            || given.value_source(id) == Some(ValueSource::EnvVariable) =>
+                    {
                         entry.env.insert("FERRULE_DB".into(), value.into());
                     }
                     Some(long) => {
@@ -86,7 +105,8 @@ impl Entry {
                 }
             }
         }
-        (entry, faults)
+        entry.names_sources = given.value_source("db") == Some(ValueSource::CommandLine) || entry.has_source_flags();
+        entry
     }
 
     pub fn read(written: &Value) -> Self {
@@ -100,23 +120,51 @@ impl Entry {
             });
         }
         let env = written["env"].as_object().cloned().unwrap_or_default();
-        Entry { flags, command: args.collect(), env, passed: texts(&written["env_vars"]).collect(), other }
+        Entry {
+            flags,
+            command: args.collect(),
+            env,
+            passed: texts(&written["env_vars"]).collect(),
+            names_sources: true,
+            other,
+        }
     }
 
     pub fn has(&self, flag: &str) -> bool {
         self.flags.iter().any(|(own, _)| own == flag)
     }
 
-    pub fn has_sources(&self) -> bool {
-        SOURCES.iter().any(|flag| self.has(flag)) || !self.command.is_empty() || self.env.contains_key("FERRULE_DB")
+    pub fn values(&self, flag: &str) -> impl Iterator<Item = &str> {
+        self.flags.iter().filter(move |(own, _)| own == flag).filter_map(|(_, value)| value.as_deref())
     }
 
-    /// `earlier`, with our rules and limits added, and our sources in place of its own if we have any.
-    pub fn on_top_of(self, mut earlier: Entry) -> Self {
-        if self.has_sources() {
-            earlier.flags.retain(|(flag, _)| !SOURCES.iter().chain(&PARTS_OF_SOURCES).any(|it| it == flag));
+    pub fn has_variable(&self, flags: &[&str]) -> bool {
+        let database = self.env.get("FERRULE_DB").and_then(Value::as_str).filter(|_| flags.contains(&"--db"));
+        flags.iter().flat_map(|flag| self.values(flag)).chain(database).any(|value| value.contains("${"))
+    }
+
+    fn has_source_flags(&self) -> bool {
+        SOURCES.iter().any(|flag| self.has(flag)) || !self.command.is_empty()
+    }
+
+    pub fn has_sources(&self) -> bool {
+        self.has_source_flags() || self.env.contains_key("FERRULE_DB")
+    }
+
+    /// `earlier`, with our rules and limits added, and our sources in place of its own if we name any.
+    pub fn on_top_of(mut self, mut earlier: Entry) -> Self {
+        if self.names_sources {
+            // A ferrule.toml has rules too, and so goes only for another.
+            let is_toml = |path: &str| path.to_lowercase().ends_with(".toml");
+            let keeps_toml = !self.values("--config").any(is_toml);
+            earlier.flags.retain(|(flag, value)| {
+                !SOURCES.iter().chain(&PARTS_OF_SOURCES).any(|it| it == flag)
+                    || (keeps_toml && flag == "--config" && value.as_deref().is_some_and(is_toml))
+            });
             earlier.env.shift_remove("FERRULE_DB");
             earlier.command = self.command;
+        } else {
+            self.env.shift_remove("FERRULE_DB");
         }
         self.flags.into_iter().for_each(|(flag, value)| earlier.set(&flag, value));
         earlier.env.extend(self.env);
@@ -140,14 +188,14 @@ impl Entry {
         self.set("--config", Some(file.display().to_string()));
         for (_, server) in servers {
             let text = server.to_string();
-            for (id, _) in text.split("${input:").skip(1).filter_map(|rest| rest.split_once('}')) {
+            for id in variables_in(&text, "input:") {
                 self.env.insert(input_variable(id), json!(format!("${{input:{id}}}")));
             }
             let of_headers = server["env_http_headers"].as_object().into_iter().flat_map(Map::values);
             let named = of_headers.chain([&server["bearer_token_env_var"]]).filter_map(Value::as_str).map(String::from);
             self.passed.extend(texts(&server["env_vars"]).chain(named));
-            for key in TIMEOUTS {
-                if server[key].as_f64() > self.other.get(key).and_then(Value::as_f64) {
+            for (key, default) in TIMEOUTS {
+                if server[key].as_f64() > self.other.get(key).and_then(Value::as_f64).or(Some(default)) {
                     self.other.insert(key.into(), server[key].clone());
                 }
             }
@@ -172,6 +220,12 @@ impl Entry {
         let env = named.filter_map(|(_, it)| it.as_ref()?.split_once(['=', ':'])).map(|(a, b)| (a.into(), b.into()));
         let launch = Launch::Command { words: words.iter().map(Into::into).collect(), env: env.collect(), cwd: None };
         let mut found = launch.secrets();
+        let databases = self
+            .values("--db")
+            .chain(["FERRULE_DB", "FERRULE_STORE"].into_iter().filter_map(|name| self.env.get(name)?.as_str()));
+        found.extend(
+            databases.filter_map(|url| Some(Database::open(url, &Default::default()).ok()?.password()?.to_owned())),
+        );
         found.retain(|secret| !secret.contains("${") && words.iter().any(|word| word.contains(secret)));
         found
     }

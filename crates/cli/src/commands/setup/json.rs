@@ -97,12 +97,8 @@ impl Servers for JsonServers {
         self.text.clone()
     }
 
-    fn root(&self) -> Value {
-        jsonc_parser::parse_to_serde_value(&self.text, &Default::default()).unwrap_or_default()
-    }
-
     fn entries(&self) -> Vec<(String, Value)> {
-        let root = self.root();
+        let root: Value = jsonc_parser::parse_to_serde_value(&self.text, &Default::default()).unwrap_or_default();
         let list = root.as_object().and_then(|root| root.iter().find(|(key, _)| key.eq_ignore_ascii_case(self.key)));
         list.and_then(|(_, list)| list.as_object()).cloned().into_iter().flatten().collect()
     }

@@ -5,6 +5,8 @@ mod document;
 mod entry;
 mod files;
 mod json;
+mod moving;
+mod review;
 mod toml;
 
 use std::path::{Path, PathBuf};
@@ -14,15 +16,16 @@ use serde_json::Value;
 
 use self::{
     clients::Client,
-    document::{Document, Servers},
-    entry::{Entry, texts},
+    document::Servers,
+    entry::{Entry, is_ferrule},
     files::Files,
+    moving::{move_servers, transfer},
 };
-use super::approve::review_server;
 use crate::{
     exit::{Exit, Failure, usage},
     home,
-    settings::{Flags, RuleFlags, workspace_of},
+    settings::{Flags, RuleFlags, Settings, workspace_of},
+    sources::built_in,
     terminal::{choose, is_interactive, print},
 };
 
@@ -55,59 +58,30 @@ pub struct Setup {
     sources: Flags,
 }
 
-fn is_ferrule(entry: &Value) -> bool {
-    let program = Path::new(entry["command"].as_str().unwrap_or_default());
-    program.file_stem().is_some_and(|name| name == "ferrule") || std::env::current_exe().is_ok_and(|own| own == program)
-}
-
-/// Why a server is better left to the client, if it is.
-fn reason_to_stay(entry: &Value) -> Option<&'static str> {
-    let text = entry.to_string();
-    if is_ferrule(entry) {
-        Some("it is Ferrule already")
-    } else if entry["sandboxEnabled"] == true {
-        Some("it has a sandbox, which Ferrule could not give it")
-    } else if entry.get("headersHelper").or(entry.get("http_headers_helper")).is_some() {
-        Some("it gets its headers by running a command")
-    } else if text.contains("${command:") || text.contains("${config:") {
-        Some("only the editor can fill in its variables")
-    } else {
-        (!entry.is_object()).then_some("it is no server")
-    }
-}
-
-/// Claude Code's file for the user also has settings for each project. These are the servers that one lists under `key`.
-fn in_projects(config: &Document, key: &str) -> Vec<(String, String)> {
-    let root = config.servers.root();
-    let projects = root["projects"].as_object().into_iter().flatten();
-    let names =
-        |list: &Value| list.as_object().map_or_else(|| texts(list).collect(), |it| Vec::from_iter(it.keys().cloned()));
-    projects.flat_map(|(folder, own)| names(&own[key]).into_iter().map(|name| (name, folder.clone()))).collect()
-}
-
 impl Setup {
     pub async fn run(self, given: &ArgMatches) -> Result<(), Failure> {
-        let (path, (mut entry, faults)) = (self.config_path()?, Entry::of_flags(given));
+        let (path, mut entry) = (self.config_path()?, Entry::of_flags(given));
         let state = [
             ("FERRULE_HOME", home::chosen_folder().map(|it| it.display().to_string())),
             ("FERRULE_STORE", home::store_url().cloned()),
         ];
         entry.env.extend(state.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?.into()))));
         let open = || Files::open(self.client, &path, &home::folder()?).map_err(usage);
-        if !self.undo && self.file.is_none() && self.is_of_project(&path) && !entry.secrets().is_empty() {
+        if !self.undo && self.is_of_project(&path) && !entry.secrets().is_empty() {
             Err(usage(format!(
-                "The entry would hold a secret, and {} is often committed. Add --user to use your own config, or write \
-                 the secret as a variable of the client's",
+                "The entry would hold a secret, and {} is often committed. Add --user to use your own config, or leave \
+                 the secret to a variable, such as PGPASSWORD",
                 path.display()
             )))
         } else if self.undo {
             self.take_back(open()?)
-        } else if self.write && !faults.is_empty() {
-            Err(usage(format!("{}\nNothing was changed: with that entry, Ferrule would not start.", faults.join("\n"))))
         } else if self.write {
+            self.check(&entry).map_err(|why| {
+                usage(format!("{why}\nNothing was changed, as Ferrule would not start with that entry."))
+            })?;
             self.join(open()?, entry).await
         } else if entry.has_sources() {
-            faults.iter().for_each(|why| tracing::warn!("{why}"));
+            self.check(&entry).unwrap_or_else(|why| tracing::warn!("{why}"));
             let mut example = document::parse(self.client, "").map_err(usage)?;
             example.put(&example.written(self.entry_name(&path, &*example), &entry.to_value(self.client)));
             eprintln!("Add this to {}, or have --write do it:", path.display());
@@ -117,6 +91,23 @@ impl Setup {
                 "Name a source, such as --db shop.db, or add --write to move the client's servers behind Ferrule",
             ))
         }
+    }
+
+    /// Whether `serve` would start. If it does not, all the servers behind it are gone too.
+    fn check(&self, entry: &Entry) -> Result<(), String> {
+        if entry.has_variable(&["--db", "--config", "--files", "--workspace"]) {
+            let cannot = matches!(self.client, Client::ClaudeDesktop | Client::Codex);
+            return if cannot {
+                Err(format!("{} does not fill in ${{…}}; write the value", self.client.name()))
+            } else {
+                Ok(())
+            };
+        }
+        // It may be set only where the client runs.
+        if entry.has_variable(&["--header", "--env"]) {
+            return Ok(());
+        }
+        built_in::open(&Settings::load_once(&self.sources).map_err(|failure| failure.message)?.built_in).map(drop)
     }
 
     fn config_path(&self) -> Result<PathBuf, Failure> {
@@ -144,32 +135,6 @@ impl Setup {
         files.config.check_unchanged().map_err(usage)
     }
 
-    /// Moves the servers that can go, and gives them with a line about each server.
-    fn move_servers(&self, files: &mut Files, own_name: &str) -> (Vec<(String, Value)>, Vec<String>) {
-        let (mut newly_moved, mut lines) = (Vec::new(), Vec::new());
-        let switched_off = in_projects(&files.config, "disabledMcpServers");
-        for (name, server) in files.config.servers.entries().into_iter().filter(|(name, _)| name != own_name) {
-            let is_taken = files.moved.servers.get(&name).is_some_and(|other| other != server);
-            let is_off = switched_off.iter().any(|(other, _)| *other == name);
-            match reason_to_stay(&server)
-                .or(is_taken.then_some("another server of its name is behind Ferrule"))
-                .or(is_off.then_some("a project has switched it off, and would get it back"))
-            {
-                Some(why) => lines.push(format!("  {name} stays: {why}")),
-                None => {
-                    lines.push(format!("- {name} moves behind Ferrule"));
-                    newly_moved.push((name, server));
-                }
-            }
-        }
-        lines.extend(in_projects(&files.config, "mcpServers").iter().map(|(name, folder)| {
-            format!("  {name} stays: it is only for {folder}. To move it, add it there with `--scope project`, and run this there")
-        }));
-        let names = newly_moved.iter().map(|(name, _)| name);
-        transfer(self.client, names, &mut *files.config.servers, &mut *files.moved.servers);
-        (newly_moved, lines)
-    }
-
     async fn join(&self, mut files: Files, mut entry: Entry) -> Result<(), Failure> {
         let name = self.entry_name(&files.config.path, &*files.config.servers);
         let earlier = files.config.servers.get(name);
@@ -179,7 +144,13 @@ impl Setup {
                 files.config.path.display()
             )));
         }
-        let (newly_moved, mut change) = self.move_servers(&mut files, name);
+        if earlier.as_ref().is_some_and(|it| Entry::read(it).has("--transparent")) {
+            return Err(usage(format!(
+                "The entry {name} has --transparent, which turns the guard off; rename it, or take that out"
+            )));
+        }
+        let is_of_project = self.is_of_project(&files.config.path);
+        let (newly_moved, mut change) = move_servers(self.client, &mut files, name, is_of_project);
         let (config, moved) = (&mut files.config.servers, &files.moved.servers);
         if let Some(earlier) = &earlier {
             entry = entry.on_top_of(Entry::read(earlier));
@@ -203,14 +174,14 @@ impl Setup {
         if newly_moved.is_empty() && earlier.as_ref() == Some(&value) {
             return print(&format!("{} is set up already.", files.config.path.display()));
         }
-        for (sign, shown) in earlier.iter().map(|it| ('-', Entry::read(it))).chain([('+', entry)]) {
+        for (sign, shown) in earlier.iter().map(|it| ('-', Entry::read(it))).chain([('+', entry.clone())]) {
             let value = shown.without_secrets().to_value(self.client);
             change.extend(format!("{name}: {value:#}").lines().map(|line| format!("{sign} {line}")));
         }
         if !newly_moved.is_empty() {
             change.push(format!("\nThe moved servers go to {}.", files.moved.path.display()));
         }
-        if self.is_of_project(&files.config.path) {
+        if is_of_project {
             change
                 .push("The entry has paths of this machine, so it will not work for others who share the file.".into());
         }
@@ -218,14 +189,18 @@ impl Setup {
         config.put(&config.written(name, &value));
 
         self.confirm(&files, &change)?;
-        let backup = files.commit(earlier.is_none()).map_err(usage)?;
+        let backup = files.commit().map_err(usage)?;
         backup.iter().try_for_each(|path| print(&format!("The file as it was is in {}.", path.display())))?;
         print(&format!(
             "Restart the client. To go back: ferrule setup {} --undo --file {}",
             self.client.name(),
             quoted(&files.config.path)
         ))?;
-        self.offer_review(&files, &newly_moved).await
+        if newly_moved.is_empty() {
+            return Ok(());
+        }
+        let workspace = entry.values("--workspace").find(|it| !it.contains("${")).map(Path::new);
+        review::offer(&files.moved.path, workspace, &newly_moved, !self.yes && is_interactive()).await
     }
 
     /// In a user's config, `${workspaceFolder}` is whichever folder is open, and only the editor knows that.
@@ -238,37 +213,6 @@ impl Setup {
         } else {
             workspace_of(config).display().to_string()
         }
-    }
-
-    async fn offer_review(&self, files: &Files, servers: &[(String, Value)]) -> Result<(), Failure> {
-        if servers.is_empty() {
-            return Ok(());
-        }
-        let mut flags = Flags::default();
-        (flags.config, flags.workspace) = (vec![files.moved.path.clone()], Some(workspace_of(&files.config.path)));
-        let sources =
-            format!("--config {} --workspace {}", quoted(&files.moved.path), quoted(&workspace_of(&files.config.path)));
-        print("\nTheir tools are now called SERVER__TOOL, so the client's own permissions for them no longer apply.")?;
-        let has_own_key =
-            |it: &Value| ["headers", "http_headers", "bearer_token_env_var"].iter().any(|key| it.get(key).is_some());
-        for (name, _) in servers.iter().filter(|(_, server)| server.get("url").is_some() && !has_own_key(server)) {
-            print(&format!(
-                "If the client had signed in to {name}, sign in again: `ferrule login`, followed by its URL."
-            ))?;
-        }
-        print(&format!("To check them: ferrule doctor {sources}"))?;
-        let question = "Any tool that may change things now asks first. Review the tools, to let some run unasked? [y]es, or Enter for later";
-        if self.yes || !is_interactive() || choose(question, "y")?.is_none() {
-            return print(&format!("To review a server's tools: ferrule approve --server NAME {sources}"));
-        }
-        for (name, _) in servers {
-            print(&format!("\nThe server {name}:"))?;
-            review_server(flags.clone(), name).await.or_else(|failure| match failure.exit {
-                Exit::Interrupted => Err(failure),
-                _ => print(&failure.message),
-            })?;
-        }
-        Ok(())
     }
 
     fn take_back(&self, mut files: Files) -> Result<(), Failure> {
@@ -297,16 +241,6 @@ impl Setup {
             files.folder.display()
         ))
     }
-}
-
-/// Moves entries, in their order. An equal one that is there already is replaced.
-fn transfer<'a>(client: Client, names: impl Iterator<Item = &'a String>, from: &mut dyn Servers, to: &mut dyn Servers) {
-    let mut taken: Vec<_> = names.filter_map(|name| from.take(name).inspect(|_| drop(to.take(name)))).collect();
-    // Each goes to the top of a JSON file, and to the end of a TOML one.
-    if client != Client::Codex {
-        taken.reverse();
-    }
-    taken.iter().for_each(|text| to.put(text));
 }
 
 fn quoted(path: &Path) -> String {

@@ -47,12 +47,9 @@ impl Servers for TomlServers {
         self.document.to_string()
     }
 
-    fn root(&self) -> Value {
-        ::toml::from_str(&self.text()).unwrap_or_default()
-    }
-
     fn entries(&self) -> Vec<(String, Value)> {
-        self.root()[self.key].as_object().cloned().into_iter().flatten().collect()
+        let root: Value = ::toml::from_str(&self.text()).unwrap_or_default();
+        root[self.key].as_object().cloned().into_iter().flatten().collect()
     }
 
     fn take(&mut self, name: &str) -> Option<String> {

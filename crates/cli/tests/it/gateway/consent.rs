@@ -122,10 +122,11 @@ fn a_server_s_tools_are_reviewed_in_one_go() {
     let review = |more: &[&str]| office.ferrule(&["approve", "--server", "office"]).args(more).ok();
     office.write("description", "Writes\u{e0041}\u{ad}");
     let shown = review(&["--config", "ferrule.toml"]);
-    assert_has!(shown, "write()", r"Writes\u{e0041}\u{ad}", "crash()", "run already: ", "Nothing was approved");
+    assert_has!(shown, "write()", r"Writes\u{e0041}\u{ad}", "crash()", "only read", "Nothing was approved");
     assert!(!shown.contains("say()"), "{shown}");
     let mut agent = office.serve(&[]);
     approval_id(&agent.call(WRITE, json!({})));
+    assert_has!(office.ferrule(&["approve", "--server", "office", "--only", "off*"]).fails(2), "no tools that fit");
     assert_has!(review(&["--only", "office__w*", "--yes"]), "Approved 1 of 1");
     assert_eq!(unmarked(text(&agent.call(WRITE, json!({})))), "write");
     approval_id(&agent.call("office__crash", json!({})));
