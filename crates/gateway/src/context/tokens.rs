@@ -22,6 +22,8 @@ const KINDS: [Kind; 5] = [Kind::Space, Kind::Lower, Kind::Upper, Kind::Digit, Ki
 /// Only digits tell longer runs apart, and they go in threes.
 const LONGEST_RUN: usize = 12;
 const STATES: usize = 64;
+/// A shorter text is read in one part.
+const SHORT_BYTES: usize = 64;
 
 /// What `byte` costs, in hundredths of a token, and the state after it.
 fn step((last, run): State, byte: u8) -> (u8, State) {
@@ -82,10 +84,16 @@ fn cost<const PARTS: usize>(parts: [&[u8]; PARTS]) -> usize {
 /// About how many tokens `text` has.
 pub fn estimate(text: &str) -> usize {
     let bytes = text.as_bytes();
+    if bytes.len() < SHORT_BYTES {
+        return cost([bytes]).div_ceil(100).min(bytes.len());
+    }
     if bytes.len() <= WINDOWS * WINDOW_BYTES {
-        let quarter = if bytes.len() < 4 * WINDOW_BYTES { 0 } else { bytes.len() / 4 };
-        let quarters = cost::<4>(std::array::from_fn(|index| &bytes[index * quarter..][..quarter]));
-        return (quarters + cost([&bytes[4 * quarter..]])).div_ceil(100).min(bytes.len());
+        // Each part starts with the last byte of the one before, so that a word which is cut does not count twice.
+        let quarter = (bytes.len() - 1) / 4;
+        let parts = cost::<4>(std::array::from_fn(|index| &bytes[index * quarter..][..=quarter]))
+            + cost([&bytes[4 * quarter..]]);
+        let overlaps = cost::<4>(std::array::from_fn(|index| &bytes[(index + 1) * quarter..][..1]));
+        return (parts - overlaps).div_ceil(100).min(bytes.len());
     }
     let window = |index: usize| &bytes[bytes.len() / WINDOWS * index..][..WINDOW_BYTES];
     let sampled: usize =

@@ -14,6 +14,7 @@ use crate::Store;
 /// Below this rate of success, figures are flagged.
 const LOW_SUCCESS: f64 = 0.9;
 const COMMONEST_ERRORS: usize = 3;
+const BATCH: usize = 512;
 
 /// The figures of some records, in all and split in several ways. The lists have the busiest first.
 #[derive(Debug, Serialize)]
@@ -65,7 +66,7 @@ pub struct Figures {
     pub p95_ms: Option<f64>,
     /// A caller's calls that are in no conversation count as one.
     pub conversations: u64,
-    /// Of the arguments and the whole results.
+    /// Of the arguments, and of the results after trimming.
     pub tokens: u64,
     /// Those by conversation.
     pub tokens_per_conversation: u64,
@@ -93,10 +94,10 @@ struct Tally {
 }
 
 impl Tally {
-    fn count(&mut self, sample: &Sample, places: &[u32]) {
+    fn count(&mut self, sample: &Sample) {
         match sample.verdict {
             Verdict::Success => self.sums.succeeded += 1,
-            Verdict::Failure(error) => *self.errors.entry(places[error as usize]).or_default() += 1,
+            Verdict::Failure(error) => *self.errors.entry(error).or_default() += 1,
             Verdict::Refused => self.sums.refused += 1,
             Verdict::Cancelled => self.sums.cancelled += 1,
             Verdict::Interim => {}
@@ -104,8 +105,7 @@ impl Tally {
         self.sums.tokens += sample.tokens;
         self.sums.tokens_saved += sample.saved;
         self.durations_us.extend(sample.duration_us);
-        let conversation = places[sample.conversation as usize];
-        self.conversations.extend((self.conversations.last() != Some(&conversation)).then_some(conversation));
+        self.conversations.extend(Some(sample.conversation).filter(|it| self.conversations.last() != Some(it)));
     }
 
     fn absorb(&mut self, other: &Tally) {
@@ -131,8 +131,7 @@ impl Tally {
         let success_rate =
             (sums.succeeded + failed > 0).then(|| sums.succeeded as f64 / (sums.succeeded + failed) as f64);
         let commonest = errors.into_iter().take(COMMONEST_ERRORS);
-        self.conversations.sort_unstable();
-        let conversations = self.conversations.chunk_by(u32::eq).count() as u64;
+        let conversations = count_distinct(&mut self.conversations);
         Figures {
             calls: sums.succeeded + failed + sums.refused + sums.cancelled,
             failed,
@@ -148,20 +147,60 @@ impl Tally {
     }
 }
 
+fn count_distinct(places: &mut [u32]) -> u64 {
+    let words = places.iter().max().map_or(0, |last| *last as usize / 64 + 1);
+    if words > 8 * places.len() {
+        places.sort_unstable();
+        return places.chunk_by(u32::eq).count() as u64;
+    }
+    let mut seen = vec![0_u64; words];
+    places.iter().for_each(|place| seen[*place as usize / 64] |= 1 << (place % 64));
+    seen.iter().map(|word| u64::from(word.count_ones())).sum()
+}
+
 /// All groups as they are being counted.
 #[derive(Default)]
 struct Tallies {
     places: HashMap<String, u32>,
-    pairs: HashMap<(u32, u32), Tally>,
+    tools: HashMap<u32, ToolTallies>,
     spans: BTreeMap<i64, Tally>,
 }
 
+/// Samples are counted a batch of one tool at a time. One by one, nearly each would find its tally gone from the cache.
+#[derive(Default)]
+struct ToolTallies {
+    batch: Vec<Sample>,
+    by_caller: HashMap<u32, Tally>,
+}
+
+impl ToolTallies {
+    fn count_batch(&mut self) {
+        self.batch.drain(..).for_each(|sample| self.by_caller.entry(sample.caller).or_default().count(&sample));
+    }
+}
+
 impl Tallies {
+    fn add(&mut self, sample: Sample, step_ms: Option<i64>) {
+        if let Some(step) = step_ms {
+            self.spans.entry(sample.time_ms / step * step).or_default().count(&sample);
+        }
+        let tool = self.tools.entry(sample.tool).or_default();
+        tool.batch.push(sample);
+        if tool.batch.len() == BATCH {
+            tool.count_batch();
+        }
+    }
+
     fn finish(self) -> Stats {
+        let mut pairs = Vec::new();
+        for (tool, mut tallies) in self.tools {
+            tallies.count_batch();
+            pairs.extend(tallies.by_caller.into_iter().map(|(caller, tally)| ((tool, caller), tally)));
+        }
         let mut texts = vec![String::new(); self.places.len()];
         self.places.into_iter().for_each(|(text, place)| texts[place as usize] = text);
         let (mut total, mut tools, mut callers) = <(Tally, HashMap<_, Tally>, HashMap<_, Tally>)>::default();
-        for ((tool, caller), tally) in &self.pairs {
+        for ((tool, caller), tally) in &pairs {
             total.absorb(tally);
             tools.entry((Some(*tool), None)).or_default().absorb(tally);
             callers.entry((None, Some(*caller))).or_default().absorb(tally);
@@ -177,7 +216,7 @@ impl Tallies {
             list.sort_by(|a, b| (b.calls, &a.tool, &a.caller).cmp(&(a.calls, &b.tool, &b.caller)));
             list
         };
-        let pairs = self.pairs.into_iter().map(|((tool, caller), tally)| ((Some(tool), Some(caller)), tally));
+        let pairs = pairs.into_iter().map(|((tool, caller), tally)| ((Some(tool), Some(caller)), tally));
         let spans = self.spans.into_iter().map(|(time, tally)| Figures { time_ms: Some(time), ..tally.finish(&texts) });
         Stats {
             total: total.finish(&texts),
@@ -201,16 +240,20 @@ impl Store {
             };
             let places: Vec<_> = texts.into_iter().map(&mut place).collect();
             let is_wanted =
-                |it: &&Sample| it.time_ms >= since_ms && wanted.is_none_or(|own| own == Some(it.caller as usize));
-            for sample in samples.iter().filter(is_wanted) {
-                let pair = (places[sample.tool as usize], places[sample.caller as usize]);
-                all.pairs.entry(pair).or_default().count(sample, &places);
-                if let Some(step) = step_ms {
-                    all.spans.entry(sample.time_ms / step * step).or_default().count(sample, &places);
-                }
-            }
+                |it: &Sample| it.time_ms >= since_ms && wanted.is_none_or(|own| own == Some(it.caller as usize));
+            samples.into_iter().filter(is_wanted).for_each(|sample| all.add(sample.placed(&places), step_ms));
         };
         self.each_block(since_ms, take).await?;
         tokio::task::spawn_blocking(|| all.finish()).await.map_err(|why| Error::internal(why.to_string()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn dense_and_sparse_places_are_counted_alike() {
+        assert_eq!([&mut [][..], &mut [0, 63, 64, 0, 64], &mut [9, 1 << 30, 9]].map(count_distinct), [0, 3, 2]);
     }
 }

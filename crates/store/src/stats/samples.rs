@@ -1,5 +1,5 @@
 //! The few figures of each record that statistics need, packed in blocks. Reading a million records takes seconds, and
-//! reading their samples a tenth of one.
+//! reading their samples a fraction of one.
 //!
 //! Blocks are a cache. One that is missing, or lacks records that were still open, is completed by whoever reads it.
 
@@ -40,6 +40,18 @@ pub(super) struct Sample {
     pub duration_us: Option<u64>,
     pub tokens: u64,
     pub saved: u64,
+}
+
+impl Sample {
+    /// The same, with each of its texts at the place that `places` has for it.
+    pub fn placed(self, places: &[u32]) -> Self {
+        let [tool, caller, conversation] = [self.tool, self.caller, self.conversation].map(|it| places[it as usize]);
+        let verdict = match self.verdict {
+            Verdict::Failure(error) => Verdict::Failure(places[error as usize]),
+            other => other,
+        };
+        Sample { tool, caller, conversation, verdict, ..self }
+    }
 }
 
 #[derive(Default, Serialize, Deserialize)]
