@@ -25,7 +25,6 @@ fn stdio() -> Result<()> {
         ("64 in flight, 2025-11-25", "par --era legacy", ""),
         ("One at a time, over sockets", "seq --sockets", ""),
         ("List 200 tools", "list --min-tools 200", "--tools 199"),
-        ("1 MiB echo", "big", ""),
         ("8 MiB echo", "big --bytes 8388608", ""),
     ] {
         compare(name, "cpu_us", &[ECHO, RMCP, FLOOR].map(|server| format!("{load} -- {server} {options}")))?;

@@ -40,6 +40,7 @@ fn shell(folder: &tempfile::TempDir, line: &str) -> std::process::Command {
 fn folder() -> tempfile::TempDir {
     let folder = tempfile::tempdir().unwrap();
     fs::copy(repo("examples/shop.db"), folder.path().join("shop.db")).unwrap();
+    std::os::unix::fs::symlink(repo("examples"), folder.path().join("examples")).unwrap();
     fs::create_dir(folder.path().join("docs")).unwrap();
     let office = json!({"command": python(), "args": [peer("office_server.py"), "."]});
     fs::write(
