@@ -91,7 +91,9 @@ async fn records_and_their_figures(a: &Store, b: &Store) {
     assert_eq!(a.stats(0, None, None).await.unwrap().total.calls, 0);
     let open = a.record(call(1).0, Ending { outcome: "started".into(), ..Ending::default() }).await.unwrap();
     let others = (2..=10_000).map(call).map(|(call, ending)| a.record(call, ending));
-    assert!(join_all(others).await.iter().all(Result::is_ok));
+    for outcome in join_all(others).await {
+        outcome.unwrap();
+    }
     assert_eq!(b.stats(0, None, None).await.unwrap().total.calls, 9999);
     a.conclude(open, call(1).1).await.unwrap();
 

@@ -48,15 +48,6 @@ fn is_root() -> bool {
     tempfile::tempfile().unwrap().metadata().unwrap().uid() == 0
 }
 
-fn unprivileged(program: &str) -> Command {
-    let mut command = Command::new(if is_root() { "setpriv" } else { program });
-    if is_root() {
-        command.args([&format!("--reuid={NOBODY}"), &format!("--regid={NOBODY}"), "--clear-groups", program]);
-    }
-    command.current_dir("/");
-    command
-}
-
 fn succeed(output: Output) -> String {
     assert!(
         output.status.success(),
@@ -91,7 +82,8 @@ impl SqlServer {
         let mut server = SqlServer { engine, port: free_port(), tls, dir, daemon: None };
         let data = format!("--datadir={}", server.path("data"));
         let created = match (engine, mysql_program("mysqld")) {
-            (Engine::Postgres, _) => unprivileged(&postgres_program("initdb"))
+            (Engine::Postgres, _) => server
+                .unprivileged(&postgres_program("initdb"))
                 .args([
                     "-D",
                     &server.path("data"),
@@ -105,8 +97,11 @@ impl SqlServer {
                     "--auth-host=scram-sha-256",
                 ])
                 .output(),
-            (_, Some(mysqld)) => unprivileged(&mysqld).args(["--no-defaults", "--initialize-insecure", &data]).output(),
-            (_, None) => unprivileged(&installed("/usr/bin/mariadb-install-db".into()))
+            (_, Some(mysqld)) => {
+                server.unprivileged(&mysqld).args(["--no-defaults", "--initialize-insecure", &data]).output()
+            }
+            (_, None) => server
+                .unprivileged(&installed("/usr/bin/mariadb-install-db".into()))
                 .args([
                     "--no-defaults",
                     &data,
@@ -129,6 +124,16 @@ impl SqlServer {
         succeed(server.client(server.scheme(), &setup));
         server.sql(&fixture(server.scheme()));
         server
+    }
+
+    fn unprivileged(&self, program: &str) -> Command {
+        let mut command = Command::new(if is_root() { "setpriv" } else { program });
+        if is_root() {
+            command.args([&format!("--reuid={NOBODY}"), &format!("--regid={NOBODY}"), "--clear-groups", program]);
+        }
+        // When MySQL starts, it deletes every temporary table in this folder, even those of other servers.
+        command.env("TMPDIR", self.dir.path()).current_dir("/");
+        command
     }
 
     fn path(&self, name: &str) -> String {
@@ -160,7 +165,7 @@ impl SqlServer {
                 ),
             ),
         };
-        self.daemon = Some(Daemon::start_on(self.port, unprivileged(&program).args(options.split_whitespace())));
+        self.daemon = Some(Daemon::start_on(self.port, self.unprivileged(&program).args(options.split_whitespace())));
         eventually("the server answers", || self.client(self.scheme(), "SELECT 1").status.success());
     }
 
@@ -231,7 +236,7 @@ impl SqlServer {
         fs::write(self.path("bouncer.ini"), config).unwrap();
         let daemon = Daemon::start_on(
             port,
-            unprivileged(&installed("/usr/sbin/pgbouncer".into())).args(["-q", &self.path("bouncer.ini")]),
+            self.unprivileged(&installed("/usr/sbin/pgbouncer".into())).args(["-q", &self.path("bouncer.ini")]),
         );
         (daemon, self.url().replace(&self.port.to_string(), &port.to_string()))
     }

@@ -31,7 +31,9 @@ async fn queries_stop_on_the_server(server: &SqlServer, url: &str) {
 async fn a_timeout_or_cancellation_stops_the_query_and_the_pool_is_bounded() {
     for server in [Engine::Postgres, Engine::Mysql].map(SqlServer::start) {
         let (tools, sql) = (Tools::open(&server.url(), |_| {}).await, server.sleep(0.1));
-        assert!(join_all((0..20).map(|_| tools.query(&sql))).await.iter().all(Result::is_ok));
+        for answer in join_all((0..20).map(|_| tools.query(&sql))).await {
+            answer.unwrap();
+        }
         assert_eq!(server.connections(), (5, 0));
         queries_stop_on_the_server(&server, &server.url()).await;
     }
@@ -56,9 +58,9 @@ async fn a_server_may_be_down_at_first_and_restart_later() {
         assert!(error.contains("Cannot connect") && !error.contains("s3cret"), "{error}");
         for _ in 0..2 {
             server.resume();
-            assert!(
-                join_all((0..5).map(|_| tools.query("SELECT count(*) FROM orders"))).await.iter().all(Result::is_ok)
-            );
+            for answer in join_all((0..5).map(|_| tools.query("SELECT count(*) FROM orders"))).await {
+                answer.unwrap();
+            }
             server.stop();
         }
     }
