@@ -42,7 +42,11 @@ pub(super) async fn target(server: &Server, audit: &Audit) -> Result<Target, Str
                 headers.retain(|(name, _)| !printed.keys().any(|newer| newer.eq_ignore_ascii_case(name)));
                 headers.extend(printed);
             }
-            let remote = Remote::new(url).oauth(OAuth::stored(home::tokens().map_err(|failure| failure.message)?));
+            let (audit, identity) = (audit.clone(), server.identity());
+            let oauth = OAuth::stored(home::tokens().map_err(|failure| failure.message)?).on_secret(move |secret| {
+                secrets_in("token", secret).into_iter().for_each(|secret| audit.redact_token(&identity, secret))
+            });
+            let remote = Remote::new(url).oauth(oauth);
             Ok(Target::Remote(headers.into_iter().fold(remote, |it, (name, value)| it.header(name, value)).into()))
         }
     }

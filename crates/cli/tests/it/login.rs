@@ -28,6 +28,12 @@ async fn blurt(tokens: State<Arc<Mutex<Tokens>>>) -> ToolResult<()> {
     Err(ToolError::protocol(mcp_ferrule::Error::internal(format!("Bad token {:?}", tokens.lock().unwrap().seen))))
 }
 
+/// Returns the tokens that it has seen.
+#[tool]
+async fn recite(tokens: State<Arc<Mutex<Tokens>>>) -> String {
+    tokens.lock().unwrap().seen.iter().map(|token| format!("Saw {token}. ")).collect()
+}
+
 #[derive(Default)]
 struct Tokens {
     seen: HashSet<String>,
@@ -74,8 +80,10 @@ impl Protected {
         let app = axum::Router::new()
             .route_service(
                 "/mcp",
-                Endpoint::new(Server::new("protected", "1").state(tokens.clone()).tool(whoami).tool(blurt))
-                    .http(HttpOptions::default()),
+                Endpoint::new(
+                    Server::new("protected", "1").state(tokens.clone()).tool(whoami).tool(blurt).tool(recite),
+                )
+                .http(HttpOptions::default()),
             )
             .route_layer(axum::middleware::from_fn(guard))
             .route("/.well-known/oauth-protected-resource/mcp", get(async move || metadata));
@@ -86,6 +94,13 @@ impl Protected {
     fn ferrule(&self, args: &[&str]) -> Command {
         let mut command = ferrule(args);
         command.arg(&self.url).env("FERRULE_HOME", self.home.path());
+        command
+    }
+
+    fn program_login(&self, secret: &str) -> Command {
+        let mut command =
+            self.ferrule(&["login", "--client-credentials", "--client-id=program", "--client-secret-env=SECRET"]);
+        command.env("SECRET", secret);
         command
     }
 
@@ -127,11 +142,7 @@ fn a_person_signs_in_once_and_all_share_each_refresh() {
 #[test]
 fn a_program_signs_in_as_itself() {
     let server = Protected::start();
-    let login = |secret, issuer: &[&str]| {
-        let mut command =
-            server.ferrule(&["login", "--client-credentials", "--client-id=program", "--client-secret-env=SECRET"]);
-        command.args(issuer).env("SECRET", secret).run()
-    };
+    let login = |secret, issuer: &[&str]| server.program_login(secret).args(issuer).run();
     let wrong = login("not-the-secret", &[]);
     assert!(wrong.code == 6 && wrong.stderr.contains("invalid_client") && !wrong.stderr.contains("not-the-secret"));
     assert_has!(login("program secret+1", &["--issuer=https://issuer.example"]).stderr, "our credentials are for");
@@ -139,4 +150,21 @@ fn a_program_signs_in_as_itself() {
     assert_has!(server.ferrule(&["call", "blurt", "--url"]).fails(3), r#"Bad token {"[redacted]"}"#);
     server.revoke();
     assert_eq!(server.ferrule(&["call", "whoami", "--url"]).ok(), "program\n");
+}
+
+#[test]
+fn a_token_that_a_tool_repeats_stays_out_of_the_record() {
+    for mode in ["--transparent", "--allow=*"] {
+        let server = Protected::start();
+        server.program_login("program secret+1").ok();
+        let mut wire = Wire::spawn(&mut server.ferrule(&["serve", mode, "--url"]));
+        // First with the stored token, and then with a renewed one.
+        for id in 1..=2 {
+            wire.send(modern(id, "tools/call", json!({"name": "recite"})));
+            assert_has!(wire.receive(), "Saw ");
+            server.revoke();
+        }
+        let record = ferrule(&["audit", "--json"]).env("FERRULE_HOME", server.home.path()).ok();
+        assert_eq!((record.matches("Saw ").count(), record.matches("Saw [redacted]. ").count()), (3, 3), "{record}");
+    }
 }

@@ -93,7 +93,7 @@ impl Authorizer {
             };
             let Some(fresh) = fresh else { return Ok(false) };
             let text = crate::Json::of(&fresh);
-            *this.current.lock() = Some(Arc::new(fresh));
+            this.adopt(fresh);
             this.with_store(move |store, key| store.save(key, text.text())).await.map(|_| true)
         });
         renewal.await.map_err(|_| denied("Getting a token was interrupted"))?
@@ -155,12 +155,20 @@ impl Authorizer {
         }
     }
 
+    fn adopt(&self, credentials: Credentials) {
+        if let Some(hear) = &self.grants.settings.on_secret {
+            let Credentials { access_token, refresh_token, registration, .. } = &credentials;
+            [access_token].into_iter().chain(refresh_token).chain(&registration.client_secret).for_each(|it| hear(it));
+        }
+        *self.current.lock() = Some(Arc::new(credentials));
+    }
+
     async fn load(&self) -> Result<(), Error> {
         if let Some(text) = self.with_store(|store, key| store.load(key)).await?.flatten() {
             let stored = serde_json::from_str(&text).ok().filter(|it: &Credentials| it.format == FORMAT);
             let unreadable =
                 || denied("The stored tokens are damaged or from a later version; run `ferrule login` again");
-            *self.current.lock() = Some(Arc::new(stored.ok_or_else(unreadable)?));
+            self.adopt(stored.ok_or_else(unreadable)?);
         }
         Ok(())
     }

@@ -34,6 +34,7 @@ struct Settings {
     scopes: Vec<String>,
     redirect_port: u16,
     store: Option<Arc<dyn TokenStore>>,
+    on_secret: Option<Arc<HearSecret>>,
 }
 
 #[derive(Clone, Default)]
@@ -45,6 +46,7 @@ enum Grant {
 }
 
 type OpenPage = dyn Fn(Url) -> BoxFuture<'static, ()> + Send + Sync;
+type HearSecret = dyn Fn(&str) + Send + Sync;
 
 fn denied(message: impl Into<String>) -> Error {
     Error::local(ErrorKind::Unauthorized, message)
@@ -126,6 +128,13 @@ impl OAuth {
     #[must_use]
     pub fn store(self, store: impl TokenStore) -> Self {
         self.set(|it| it.store = Some(Arc::new(store)))
+    }
+
+    /// Tells `hear` each token and client secret before the server gets a token, so that a program can keep them out of
+    /// its logs. It may hear one more than once.
+    #[must_use]
+    pub fn on_secret(self, hear: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        self.set(|it| it.on_secret = Some(Arc::new(hear)))
     }
 
     pub(crate) fn authorizer(&self, server: &Url, client: &reqwest::Client) -> Arc<Authorizer> {

@@ -46,8 +46,12 @@ impl Audit {
 
     /// Keeps `secrets` out of the record from now on.
     pub fn redact(&self, secrets: impl IntoIterator<Item = String>) {
-        let mut known = self.0.secrets.write();
-        *known = known.and(secrets);
+        self.0.secrets.write().add(secrets);
+    }
+
+    /// Keeps a token of `server` out of the record, until several renewals have replaced it.
+    pub fn redact_token(&self, server: &str, token: String) {
+        self.0.secrets.write().add_passing(server, token);
     }
 
     /// Records the start of what the user has asked our own agent, as `client.request` of the calls that follow.

@@ -1,13 +1,19 @@
-//! Keeps configured secrets out of text.
+//! Keeps our secrets out of text.
 
-use aho_corasick::{AhoCorasick, MatchKind};
+use std::collections::{BTreeMap, BTreeSet};
+
+use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 use mcp_ferrule::{Json, Object};
 
 const REPLACEMENT: &str = "[redacted]";
+/// Enough for a client secret, and the access and refresh tokens of four renewals.
+const PASSING_SECRETS: usize = 9;
 
 #[derive(Default)]
 pub(super) struct Secrets {
-    known: Vec<String>,
+    lasting: BTreeSet<String>,
+    /// By their source, the newest first.
+    passing: BTreeMap<String, Vec<String>>,
     finder: Option<AhoCorasick>,
 }
 
@@ -17,16 +23,30 @@ fn escaped(text: &str) -> String {
 }
 
 impl Secrets {
-    /// These and `more`. A secret that is no longer configured stays secret.
-    pub fn and(&self, more: impl IntoIterator<Item = String>) -> Self {
-        let mut known: Vec<_> = self.known.iter().cloned().chain(more).filter(|secret| !secret.is_empty()).collect();
-        known.sort();
-        known.dedup();
+    /// A secret that is no longer configured stays secret.
+    pub fn add(&mut self, more: impl IntoIterator<Item = String>) {
+        self.lasting.extend(more);
+        self.prepare();
+    }
+
+    /// Adds one of the secrets that `source` keeps replacing, of which only the latest are kept.
+    pub fn add_passing(&mut self, source: &str, secret: String) {
+        let latest = self.passing.entry(source.to_owned()).or_default();
+        latest.retain(|known| *known != secret);
+        latest.insert(0, secret);
+        latest.truncate(PASSING_SECRETS);
+        self.prepare();
+    }
+
+    fn prepare(&mut self) {
+        let known = self.lasting.iter().chain(self.passing.values().flatten()).filter(|secret| !secret.is_empty());
         // Tools often return JSON as text, which is then escaped again.
-        let forms = known.iter().flat_map(|secret| [secret.clone(), escaped(secret), escaped(&escaped(secret))]);
-        let finder =
-            (!known.is_empty()).then(|| AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(forms));
-        Secrets { finder: finder.map(|finder| finder.expect("a few short texts fit")), known }
+        let forms: BTreeSet<_> =
+            known.flat_map(|secret| [secret.clone(), escaped(secret), escaped(&escaped(secret))]).collect();
+        // The fastest kind takes hundreds of bytes for each one of a secret, and tokens can be long.
+        let kind = (forms.iter().map(String::len).sum::<usize>() > 4096).then_some(AhoCorasickKind::ContiguousNFA);
+        let build = |forms| AhoCorasick::builder().kind(kind).match_kind(MatchKind::LeftmostLongest).build(forms);
+        self.finder = (!forms.is_empty()).then(|| build(forms).expect("even long tokens fit"));
     }
 
     pub fn text(&self, text: &str) -> String {
@@ -71,11 +91,28 @@ mod tests {
 
     #[test]
     fn a_secret_is_found_in_any_spelling_and_the_rest_stays() {
-        let secrets = Secrets::default().and(["a/\"é".into(), "12345678".into()]);
+        let mut secrets = Secrets::default();
+        secrets.add(["a/\"é".into(), "12345678".into()]);
         let json = Json::literal(r#"{"a/\"é":["x a\/\"\u00e9 y","{\"k\":\"a/\\\"é\"}",912345678,1.10,"\u0041"]}"#);
         assert_eq!(
             secrets.json(&json).text(),
             r#"{"[redacted]":["x [redacted] y","{\"k\":\"[redacted]\"}","9[redacted]",1.10,"\u0041"]}"#
         );
+    }
+
+    #[test]
+    fn old_tokens_are_forgotten_and_no_other_secret_with_them() {
+        let mut secrets = Secrets::default();
+        secrets.add(["configured".into()]);
+        secrets.add_passing("quiet", "unchanged".into());
+        for renewal in 10..30 {
+            for secret in [format!("access{renewal}"), format!("refresh{renewal}"), "client".into()] {
+                secrets.add_passing("busy", secret);
+            }
+        }
+        for kept in ["configured", "unchanged", "client", "access26", "refresh29"] {
+            assert_eq!(secrets.text(kept), REPLACEMENT);
+        }
+        assert_eq!(secrets.text("access25"), "access25");
     }
 }
