@@ -25,14 +25,19 @@ fn escaped(text: &str) -> String {
 impl Secrets {
     /// A secret that is no longer configured stays secret.
     pub fn add(&mut self, more: impl IntoIterator<Item = String>) {
+        let known = self.lasting.len();
         self.lasting.extend(more);
-        self.prepare();
+        if self.lasting.len() > known {
+            self.prepare();
+        }
     }
 
     /// Adds one of the secrets that `source` keeps replacing, of which only the latest are kept.
     pub fn add_passing(&mut self, source: &str, secret: String) {
         let latest = self.passing.entry(source.to_owned()).or_default();
-        latest.retain(|known| *known != secret);
+        if let Some(place) = latest.iter().position(|known| *known == secret) {
+            return latest[..=place].rotate_right(1);
+        }
         latest.insert(0, secret);
         latest.truncate(PASSING_SECRETS);
         self.prepare();
