@@ -7,12 +7,6 @@ pub enum Dialect {
     Sqlite,
 }
 
-impl Dialect {
-    pub fn scheme(self) -> &'static str {
-        "db"
-    }
-}
-
 pub mod engine {
     #[derive(Debug, Default)]
     pub struct Failure {

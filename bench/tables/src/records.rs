@@ -3,8 +3,8 @@
 use std::process::Command;
 
 use futures_util::future::try_join_all;
-use mcp_ferrule_db::PostgresServer;
-use mcp_ferrule_store::{Call, Ending, Store, now_ms};
+use mcp_ferrule_dburl::Address;
+use mcp_ferrule_store::{Call, Decision, Ending, Outcome, Store, now_ms};
 use testkit::{Engine, SqlServer, Wire};
 
 use crate::{
@@ -25,7 +25,7 @@ fn record(number: i64, random: &mut fastrand::Rng) -> (Call, Ending) {
         method: "tools/call".into(),
         tool: format!("server__tool_{}", random.u8(..200)),
         arguments: Some(format!(r#"{{"sql":"SELECT name, total FROM orders WHERE customer_id = {number}"}}"#)),
-        decision: "read-only".into(),
+        decision: Decision::ReadOnly,
         ..Call::default()
     };
     let text = if has_failed {
@@ -34,7 +34,7 @@ fn record(number: i64, random: &mut fastrand::Rng) -> (Call, Ending) {
         "Harbour Café,12.50\\n".repeat(random.usize(..40))
     };
     let ending = Ending {
-        outcome: if has_failed { "failed" } else { "ok" }.into(),
+        outcome: if has_failed { Outcome::Failed } else { Outcome::Ok },
         duration_us: random.i64(100..2000) * random.i64(1..100),
         tokens: text.len() as i64 / 3,
         saved: 0,
@@ -92,5 +92,5 @@ pub fn table() -> Result<()> {
     row("SQLite", &Store::open(home.path()), ("FERRULE_HOME", &home.path().to_string_lossy()))?;
     let server = SqlServer::start(Engine::Postgres);
     let url = server.url() + "?sslmode=disable";
-    row("PostgreSQL", &Store::postgres(PostgresServer::parse(&url)?), ("FERRULE_STORE", &url))
+    row("PostgreSQL", &Store::postgres(Address::parse(&url)?.ok_or("no URL")?), ("FERRULE_STORE", &url))
 }

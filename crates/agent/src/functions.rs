@@ -1,10 +1,9 @@
 //! MCP tools as functions that every provider accepts. One that is refused would fail every request.
 
-use mcp_ferrule::{digest, model::Tool};
+use mcp_ferrule::{Json, MAX_NAME_LENGTH, Object, digest, model::Tool, portable_name};
 use serde_json::{Value, json};
 
 const MAX_FUNCTIONS: usize = 128;
-const MAX_NAME: usize = 64;
 /// Of the tools that searches have found. Later ones are still reached through `call_tool`.
 const MAX_MOUNTED: usize = 32;
 
@@ -24,28 +23,19 @@ pub(crate) struct Functions {
 }
 
 /// Moves `pattern` into the description: providers compile it, each with another dialect. The tool still checks it.
-fn tame(schema: &mut Value) {
-    let Some(members) = schema.as_object_mut() else { return };
-    members.retain(|key, _| key != "$schema" && key != "patternProperties");
-    if let Some(Value::String(pattern)) = members.shift_remove("pattern") {
-        let about = members.get("description").and_then(Value::as_str).unwrap_or_default();
-        members.insert("description".into(), format!("{about} Must match {pattern}").trim().into());
+fn tame(_name: &str, schema: &mut Object) -> bool {
+    schema.remove("$schema");
+    schema.remove("patternProperties");
+    if let Some(pattern) = schema.remove("pattern").as_ref().and_then(Json::as_str) {
+        let about = format!("{} Must match {pattern}", schema.get_str("description").unwrap_or_default());
+        schema.set("description", about.trim());
     }
-    match members.get("type").and_then(Value::as_str) {
-        Some("object") => _ = members.entry("properties").or_insert(json!({})),
-        Some("array") => _ = members.entry("items").or_insert(json!({})),
+    match schema.get_str("type").as_deref() {
+        Some("object") => schema.set_default("properties", Json::EMPTY_OBJECT),
+        Some("array") => schema.set_default("items", Json::EMPTY_OBJECT),
         _ => {}
     }
-    for (key, value) in members {
-        match (key.as_str(), value) {
-            ("properties" | "$defs" | "definitions" | "dependentSchemas", Value::Object(named)) => {
-                named.values_mut().for_each(tame)
-            }
-            ("const" | "default" | "enum" | "examples", _) => {}
-            (_, Value::Array(schemas)) => schemas.iter_mut().for_each(tame),
-            (_, schema) => tame(schema),
-        }
-    }
+    true
 }
 
 fn parameters(tool: &Tool) -> Value {
@@ -62,9 +52,7 @@ fn parameters(tool: &Tool) -> Value {
         more.for_each(|(name, schema)| _ = properties.entry(name).or_insert(schema.clone()));
     }
     root.extend([("type".into(), json!("object")), ("properties".into(), properties.into())]);
-    let mut root = root.into();
-    tame(&mut root);
-    root
+    Json::of(&root).with_each_schema("", &mut tame).decode().unwrap_or_default()
 }
 
 impl Functions {
@@ -78,12 +66,12 @@ impl Functions {
         if self.all.len() == MAX_FUNCTIONS || self.all.iter().any(|known| known.tool == tool.name) {
             return;
         }
-        let mut name = tool.name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
+        let mut name = portable_name(&tool.name, None);
         if !name.starts_with(|c: char| c.is_ascii_alphabetic()) {
             name.insert_str(0, "tool_");
         }
-        if name.len() > MAX_NAME || self.all.iter().any(|known| known.name == name) {
-            name = format!("{:.*}_{:.8}", MAX_NAME - 9, name, digest([&*tool.name]));
+        if name.len() > MAX_NAME_LENGTH || self.all.iter().any(|known| known.name == name) {
+            name = portable_name(&name, Some(&digest([&*tool.name])[..8]));
         }
         let function = json!({"name": name, "description": tool.description.as_deref().unwrap_or_default(), "parameters": parameters(tool)});
         self.all.push(Function {
@@ -94,18 +82,10 @@ impl Functions {
         });
     }
 
-    /// Mounts the hits in a result of `search_tools`.
-    pub fn mount(&mut self, hits: &str) {
-        for (heading, next) in hits.lines().zip(hits.lines().skip(1)) {
-            let read = || {
-                let schema: Value = serde_json::from_str(next.strip_prefix("  arguments: ")?).ok()?;
-                let (name, (kind, about)) =
-                    heading.split_once(' ').map(|(name, rest)| (name, rest.split_once(' ').unwrap_or((rest, ""))))?;
-                let tool = json!({"name": name, "description": about, "inputSchema": schema, "annotations": {"readOnlyHint": kind == "(read-only)"}});
-                serde_json::from_value::<Tool>(tool).ok()
-            };
-            if let Some(tool) = read().filter(|tool| self.found.len() < MAX_MOUNTED && self.find(&tool.name).is_none())
-            {
+    /// Mounts tools that a search has found.
+    pub fn mount(&mut self, hits: Vec<Tool>) {
+        for tool in hits {
+            if self.found.len() < MAX_MOUNTED && self.find(&tool.name).is_none() {
                 self.add(&tool);
                 self.found.push(tool);
             }

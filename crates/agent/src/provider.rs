@@ -6,6 +6,7 @@ use mcp_ferrule::{
     Error, ErrorKind, http_client,
     reqwest::{self, Response, Url},
 };
+use mcp_ferrule_secrets::Secrets;
 use serde_json::{Map, Value, json};
 use sse_core::{SseDecoder, SseEvent};
 
@@ -90,7 +91,7 @@ impl Provider {
 
     pub(crate) fn without_key(&self, text: &str) -> String {
         // A shorter one is a placeholder for a local server, and would be found in ordinary text.
-        self.key.iter().filter(|key| key.len() >= 8).fold(text.to_owned(), |text, key| text.replace(key, "[redacted]"))
+        self.key.iter().filter(|key| key.len() >= 8).cloned().collect::<Secrets>().text(text)
     }
 
     /// The names of the models that it offers, which costs no tokens. `None` if it does not say.

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use mcp_ferrule::{Error, ErrorKind};
 
-use crate::{logging::safe, platform::terminated};
+use crate::{logging, platform::terminated};
 
 pub const HELP: &str = "\
 Exit codes: 0 success, 1 the tool failed, 2 wrong usage, 3 the server refused the request,
@@ -36,7 +36,7 @@ impl Exit {
 impl Failure {
     pub fn report(self) -> ExitCode {
         if !self.message.is_empty() {
-            eprintln!("ferrule: {}", safe(&self.message));
+            logging::write(&format!("ferrule: {}\n", self.message));
         }
         ExitCode::from(self.exit as u8)
     }

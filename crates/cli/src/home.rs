@@ -4,7 +4,7 @@ use std::{path::PathBuf, sync::OnceLock};
 
 use etcetera::base_strategy::{BaseStrategy, choose_native_strategy};
 use mcp_ferrule::TokenFolder;
-use mcp_ferrule_db::PostgresServer;
+use mcp_ferrule_dburl::{Address, Protocol};
 use mcp_ferrule_store::Store;
 
 use crate::exit::{Failure, usage};
@@ -35,10 +35,28 @@ pub fn store_url() -> Option<&'static String> {
 }
 
 /// The server that `--store` names.
-pub fn store_server() -> Result<Option<PostgresServer>, Failure> {
-    store_url().map(|url| PostgresServer::parse(url)).transpose().map_err(|why| usage(format!("--store: {why}")))
+pub fn store_server() -> Result<Option<Address>, Failure> {
+    let Some(url) = store_url() else { return Ok(None) };
+    match Address::parse(url).map_err(|why| usage(format!("--store: {why}")))? {
+        Some(address) if address.protocol == Protocol::Postgres => Ok(Some(address)),
+        _ => Err(usage("--store: Give a URL such as postgres://USER:PASSWORD@HOST/DATABASE")),
+    }
 }
 
+static STORE: OnceLock<Store> = OnceLock::new();
+
+/// The one store of this process.
 pub fn store() -> Result<Store, Failure> {
-    store_server()?.map_or_else(|| Ok(Store::open(&folder()?)), |server| Ok(Store::postgres(server)))
+    let store = match store_server()? {
+        Some(server) => STORE.get_or_init(|| Store::postgres(server)),
+        None => folder().map(|folder| STORE.get_or_init(|| Store::open(&folder)))?,
+    };
+    Ok(store.clone())
+}
+
+/// Leaves all records in the store's one file, so that a copy of that is whole.
+pub async fn close_store() {
+    if let Some(store) = STORE.get() {
+        store.close().await.unwrap_or_else(|error| tracing::debug!("The store was not closed in good order. {error}"));
+    }
 }

@@ -1,5 +1,6 @@
 //! `ferrule` plugs databases and MCP servers into AI agents.
 
+mod agent_shell;
 mod commands;
 mod exit;
 mod home;
@@ -15,7 +16,7 @@ use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 use tokio::runtime::Builder;
 
 use crate::{
-    commands::{agent, approve, audit, console, doctor, inspect, login, model, serve, setup, stats},
+    commands::{agent, approve, audit, console, doctor, inspect, login, model, serve, setup, stats, wrap},
     exit::Failure,
 };
 
@@ -45,6 +46,9 @@ enum Command {
     /// Be an MCP server for the sources
     #[command(after_help = "Example: ferrule serve --db shop.db")]
     Serve(serve::Serve),
+    /// Guard one MCP server, in its own place in a client's config
+    #[command(after_help = "Example: ferrule wrap git --env GIT_TOKEN -- uvx mcp-server-git")]
+    Wrap(wrap::Wrap),
     /// Print the entry for an MCP client's config, or write it and move the client's servers behind Ferrule
     #[command(after_help = "Example: ferrule setup cursor --db shop.db --write")]
     Setup(setup::Setup),
@@ -111,6 +115,7 @@ impl Command {
     async fn run(self, given: &ArgMatches) -> Result<(), Failure> {
         match self {
             Command::Serve(serve) => serve.run().await,
+            Command::Wrap(wrap) => wrap.run().await,
             Command::Setup(setup) => setup.run(given).await,
             Command::Tools(inspect) => inspect.tools().await,
             Command::Call(invoke) => invoke.call().await,
@@ -143,18 +148,23 @@ fn main() -> ExitCode {
     let Cli { command, store } = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     store.into_iter().for_each(home::use_store);
     logging::start(match command {
-        Command::Serve(_) => "warn,ferrule=info,mcp_ferrule=info",
+        Command::Serve(_) | Command::Wrap(_) => "warn,ferrule=info,mcp_ferrule=info",
         // Its report has all that the log would.
         Command::Doctor(_) => "error",
         _ => "warn",
     });
-    let has_one_core = std::thread::available_parallelism().is_ok_and(|cores| cores.get() == 1);
-    let mut runtime = if has_one_core { Builder::new_current_thread() } else { Builder::new_multi_thread() };
+    // A client runs one `wrap` for each of its servers, so that one is kept small.
+    let is_small =
+        matches!(command, Command::Wrap(_)) || std::thread::available_parallelism().is_ok_and(|cores| cores.get() == 1);
+    let mut runtime = if is_small { Builder::new_current_thread() } else { Builder::new_multi_thread() };
     let runtime = runtime.enable_all().build().expect("the runtime starts");
     let outcome = runtime.block_on(command.run(matches.subcommand().map_or(&matches, |(_, own)| own)));
+    runtime.block_on(home::close_store());
     // Dropping the tasks kills any child that is left. A blocking call that will not stop is not waited for.
     runtime.shutdown_timeout(Duration::from_millis(200));
-    outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+    let code = outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS);
+    logging::flush();
+    code
 }
 
 #[cfg(test)]

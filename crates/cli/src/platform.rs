@@ -1,6 +1,53 @@
 //! Everything in the binary that differs between operating systems. Processes are in the library's own such file.
 
+use std::{ffi::OsString, path::Path};
+
 pub use system::*;
+
+/// Another process. Only Linux tells of those, in `/proc`; elsewhere there are none.
+pub struct Process(u32);
+
+/// From our parent upwards.
+pub fn own_ancestors() -> Vec<Process> {
+    std::iter::successors(Process(std::process::id()).parent(), Process::parent).collect()
+}
+
+impl Process {
+    fn read(&self, file: &str) -> String {
+        String::from_utf8_lossy(&std::fs::read(format!("/proc/{}/{file}", self.0)).unwrap_or_default()).into_owned()
+    }
+
+    fn parent(&self) -> Option<Process> {
+        let status = self.read("status");
+        status
+            .lines()
+            .find_map(|line| line.strip_prefix("PPid:")?.trim().parse().ok())
+            .filter(|id| *id > 0)
+            .map(Process)
+    }
+
+    pub fn children(&self) -> Vec<Process> {
+        let ids = std::fs::read_dir("/proc")
+            .into_iter()
+            .flatten()
+            .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+        ids.map(Process).filter(|process| process.parent().is_some_and(|parent| parent.0 == self.0)).collect()
+    }
+
+    /// Whether it is `program`, or Node running a script of that name.
+    pub fn runs(&self, program: &str) -> bool {
+        let is_it = |path: &str| Path::new(path).file_stem().is_some_and(|name| name == program);
+        let line = self.read("cmdline");
+        let mut words = line.split('\0').filter(|word| !word.starts_with('-'));
+        let is_node = words.next().is_some_and(|first| Path::new(first).ends_with("node"));
+        is_it(self.read("comm").trim()) || (is_node && words.next().is_some_and(is_it))
+    }
+
+    /// As it was when the process started.
+    pub fn variable(&self, name: &str) -> Option<OsString> {
+        self.read("environ").split('\0').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('=')).map(Into::into)
+    }
+}
 
 #[cfg(unix)]
 mod system {

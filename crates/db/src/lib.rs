@@ -1,6 +1,5 @@
 //! Read-only MCP tools for SQL databases: `list_tables`, `describe_table` and `query`.
 
-mod address;
 mod advice;
 mod doctor;
 mod engine;
@@ -16,14 +15,7 @@ use std::{sync::Arc, time::Duration};
 use serde::Serialize;
 
 use crate::engine::Engine;
-pub use crate::{
-    doctor::Diagnosis,
-    engine::{
-        Dialect,
-        postgres::session::{Outcome, PostgresServer, PostgresSession},
-    },
-    tools::mount,
-};
+pub use crate::{doctor::Diagnosis, engine::Dialect, tools::mount};
 
 /// The limits on each query.
 #[derive(Clone, Debug, Serialize)]
@@ -72,7 +64,7 @@ pub struct Database {
 impl Database {
     /// Opens `[NAME=]URL_OR_PATH`. A server is not reached until it is needed, so it may be down for now.
     pub fn open(source: &str, settings: &Settings) -> Result<Self, String> {
-        let ((name, source), settings) = (address::split_name(source), Arc::new(settings.clone()));
+        let ((name, source), settings) = (mcp_ferrule_dburl::split_name(source), Arc::new(settings.clone()));
         let engine = engine::open(source, &settings)?;
         Ok(Database { name: name.unwrap_or(engine.database()).to_owned(), engine, settings })
     }

@@ -14,7 +14,9 @@ use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 
 use crate::{
-    Caller, Error, ErrorKind, Json, Method, Object, Request, meta,
+    Caller, Error, ErrorKind, Json, Method, Object, Request,
+    memory::{LARGE_BYTES, REPLIES, Reservation},
+    meta,
     model::{Capabilities, Implementation, LogLevel, LogMessage, Progress},
     server::Run,
     util::{Latch, wait_until},
@@ -44,6 +46,11 @@ impl Conversation {
     /// Waits until the conversation is over.
     pub async fn ended(&self) {
         self.0.1.wait().await;
+    }
+
+    /// Whether the conversation is over.
+    pub fn has_ended(&self) -> bool {
+        self.0.1.is_set()
     }
 
     pub(crate) fn end(&self) {
@@ -107,6 +114,8 @@ struct Shared {
     finished: AtomicBool,
     /// Boxed, as few calls have questions.
     withdrawn: OnceLock<Box<Withdrawn>>,
+    /// The room for the call's reply, if that is large.
+    room: Mutex<Option<Box<Reservation>>>,
 }
 
 /// The keys of the questions that need no answer any more.
@@ -134,8 +143,8 @@ impl Default for Context {
 impl Context {
     /// The context of a new call.
     pub fn new(info: CallInfo) -> Self {
-        let shared =
-            Shared { info, cancelled: Latch::default(), finished: AtomicBool::new(false), withdrawn: OnceLock::new() };
+        let (cancelled, finished, withdrawn, room) = Default::default();
+        let shared = Shared { info, cancelled, finished, withdrawn, room };
         Context { shared: Arc::new(shared), deadline: None, run: None }
     }
 
@@ -198,6 +207,25 @@ impl Context {
 
     pub(crate) fn cancel(&self) {
         self.shared.cancelled.set();
+    }
+
+    /// Waits until there is room in memory for a reply of about `bytes`, and keeps it until the reply has been sent. Call
+    /// it before loading something large. Calling it again replaces the amount.
+    pub async fn make_room(&self, bytes: usize) -> Result<(), Error> {
+        let room = match self.take_room() {
+            _ if bytes < LARGE_BYTES => return Ok(()),
+            Some(mut room) => {
+                room.resize(bytes);
+                room
+            }
+            None => Box::new(Box::pin(REPLIES.reserve(self.caller(), bytes)).await?),
+        };
+        *self.shared.room.lock() = Some(room);
+        Ok(())
+    }
+
+    pub(crate) fn take_room(&self) -> Option<Box<Reservation>> {
+        self.shared.room.lock().take()
     }
 
     /// Tells whoever is putting the question `key` to the client to stop.

@@ -8,6 +8,7 @@ mod client;
 mod context;
 mod inbound;
 mod limits;
+mod memory;
 mod mirror;
 #[cfg(feature = "oauth")]
 mod oauth;
@@ -20,8 +21,8 @@ mod util;
 
 pub use mcp_ferrule_macros::{prompt, resource, tool};
 pub use mcp_ferrule_wire::{
-    Error, ErrorKind, Json, MAX_DEPTH, Method, Object, Request, Revision, UriTemplate, code, excerpt, is_invisible,
-    meta, model, visible,
+    Boundary, Error, ErrorKind, Json, MAX_DEPTH, MAX_NAME_LENGTH, Method, Object, Request, Revision, UriTemplate, code,
+    excerpt, is_invisible, is_name_character, meta, model, portable_name, visible,
 };
 pub use {schemars, serde, serde_json};
 

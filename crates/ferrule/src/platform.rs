@@ -39,6 +39,7 @@ mod system {
         fs::File,
         io::{self, ErrorKind, Read, Write},
         os::fd::AsFd,
+        process::Stdio,
     };
 
     use process_wrap::tokio::{ChildWrapper, CommandWrap, ProcessGroup};
@@ -112,8 +113,16 @@ mod system {
         program.to_owned()
     }
 
-    /// Makes the child the root of a tree that can be ended as one. On Linux it also ends if we are killed.
-    pub fn contain(command: &mut CommandWrap) {
+    /// A child has this variable, and passes it on even to descendants that leave its process group.
+    const MARK: &str = "FERRULE_PROCESS_TREE";
+
+    /// Waits until we have gone, and then kills the process group `$1` and, on Linux, all that have the variable `$2`.
+    const REAPER: &str = r#"read -r _; kill -s KILL -- "-$1"
+        for found in $(grep -lsF "$2" /proc/[0-9]*/environ); do found=${found#/proc/}; kill -s KILL "${found%/*}"; done"#;
+
+    /// Makes the child the root of a tree that can be ended as one. `mark` tells it from every other tree.
+    pub fn contain(command: &mut CommandWrap, mark: &str) {
+        command.command_mut().env(MARK, mark);
         command.wrap(ProcessGroup::leader());
         #[cfg(target_os = "linux")]
         command.wrap(process_wrap::tokio::PropagateThreadDeath::default());
@@ -123,11 +132,22 @@ mod system {
     pub struct ProcessTree {
         root: Option<Pid>,
         seen: Vec<Pid>,
+        /// Ends the tree if we are killed and cannot. It notices by the end of its input. A system with no shell has none.
+        reaper: Option<tokio::process::Child>,
     }
 
     impl ProcessTree {
-        pub fn of(child: &dyn ChildWrapper) -> Self {
-            ProcessTree { root: child.id().and_then(|id| Pid::from_raw(id as i32)), seen: Vec::new() }
+        pub fn of(child: &dyn ChildWrapper, mark: &str) -> Self {
+            let start_reaper = |root: u32| {
+                let mut shell = tokio::process::Command::new("/bin/sh");
+                shell.args(["-c", REAPER, "ferrule-reaper", &root.to_string(), &format!("{MARK}={mark}")]);
+                shell.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path))).current_dir("/");
+                // In a group of its own, a signal to ours does not take it along.
+                shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0).spawn().ok()
+            };
+            let (root, reaper) =
+                (child.id().and_then(|id| Pid::from_raw(id as i32)), child.id().and_then(start_reaper));
+            ProcessTree { root, seen: Vec::new(), reaper }
         }
 
         /// Notes the descendants while their parents still live. Only Linux can tell.
@@ -153,6 +173,9 @@ mod system {
         pub fn kill(&mut self, _: &mut dyn ChildWrapper) {
             self.signal(Signal::KILL);
             (self.root, self.seen) = (None, Vec::new());
+            if let Some(mut reaper) = self.reaper.take() {
+                let _ = reaper.start_kill();
+            }
         }
 
         fn signal(&self, signal: Signal) {
@@ -187,14 +210,14 @@ mod system {
     }
 
     /// A job object ends its whole tree when it is closed, also if we are killed.
-    pub fn contain(command: &mut CommandWrap) {
+    pub fn contain(command: &mut CommandWrap, _mark: &str) {
         command.wrap(KillOnDrop).wrap(JobObject);
     }
 
     pub struct ProcessTree;
 
     impl ProcessTree {
-        pub fn of(_: &dyn ChildWrapper) -> Self {
+        pub fn of(_: &dyn ChildWrapper, _mark: &str) -> Self {
             ProcessTree
         }
 

@@ -1,234 +1,171 @@
 //! One service in front of all sources.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::SeqCst},
-    },
-    time::Duration,
-};
+use std::sync::Arc;
 
 use futures_util::future::join_all;
 use mcp_ferrule::{
-    Caller, Change, ConnectOptions, Context, Error, Json, Method, Object, Reply, Request, Revision, Service, Target,
-    meta,
-    model::{Implementation, TASKS_EXTENSION},
+    CallInfo, Caller, Change, Changes, Context, Error, Json, Method, Reply, Request, Service, meta,
+    model::Implementation,
 };
-use parking_lot::RwLock;
 use serde_json::json;
 
 use crate::{
-    Audit, Backend, Rules, Source,
-    config::Config,
-    guard::{leaks::Leaks, marking, pins, policy::Verdict},
-    router::{Hub, List, Route, unknown_cursor},
+    audit::Audit,
+    context::{
+        OwnTool,
+        trimming::{Trimmed, Trimmer},
+    },
+    listing, path,
+    policy::Rules,
+    router::{Backend, Hub, Identity, List, Origin, Source, Upstream},
+    stages::Guard,
+    view::{Current, Layout, Mode, View},
 };
-
-/// How often we look whether a person has accepted a changed tool.
-const ACCEPTANCE_CHECK: Duration = Duration::from_secs(1);
-
-/// Who is calling through a [`Gateway`]. Calls are audited in every mode.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mode {
-    /// An agent: the whole guard applies.
-    Guarded,
-    /// A client that the user has chosen not to guard.
-    Transparent,
-    /// A person, who sees every tool and every result as it is.
-    Person,
-}
 
 /// All sources as one service. Clones share it.
 #[derive(Clone)]
-pub struct Gateway(pub(crate) Arc<Inner>);
-
-pub(crate) struct Inner {
-    pub mode: Mode,
-    pub audit: Audit,
-    pub leaks: Leaks,
-    pub settling: tokio::sync::Mutex<()>,
-    hub: Arc<Hub>,
-    config: RwLock<Arc<Config>>,
-    awaits_acceptance: AtomicBool,
-    /// The `_meta` that names us.
-    identity: Json,
+pub struct Gateway {
+    guard: Arc<Guard>,
+    /// The `_meta` that names us, unless we stand in a server's place.
+    identity: Option<Json>,
 }
 
 impl Gateway {
     /// A gateway with no sources yet.
     pub fn new(mode: Mode, audit: Audit) -> Self {
-        let (hub, settling, awaits_acceptance): (Arc<Hub>, _, _) = Default::default();
-        let leaks = Leaks::new(audit.store());
-        let config = RwLock::new(Config::new(&hub, mode, Vec::new(), &Rules::default(), None));
         let identity = json!({meta::SERVER_INFO: Implementation::new("ferrule", env!("CARGO_PKG_VERSION"))}).into();
-        Gateway(Arc::new(Inner { mode, audit, leaks, settling, hub, config, awaits_acceptance, identity }))
+        Gateway { identity: Some(identity), ..Self::with_layout(mode, Layout::Joined, audit) }
+    }
+
+    /// The guard for the place of one server, which is to be its only source.
+    pub(crate) fn in_place(audit: Audit) -> Self {
+        Self::with_layout(Mode::Guarded, Layout::InPlace, audit)
+    }
+
+    fn with_layout(mode: Mode, layout: Layout, audit: Audit) -> Self {
+        let hub = Arc::<Hub>::default();
+        let current = Current::new(View::new(&hub, (mode, layout), Vec::new(), &Rules::default(), None));
+        Gateway { guard: Guard::new(audit, hub, current), identity: None }
+    }
+
+    fn view(&self) -> Arc<View> {
+        self.guard.current.get()
     }
 
     /// A backend for built-in tools, which never change and so are not pinned.
-    pub fn local(&self, name: &str, service: impl Service) -> Arc<Backend> {
-        Backend::local(&self.0.hub, name, service)
+    pub fn local(&self, name: &str, identity: Identity, service: impl Service) -> Arc<Backend> {
+        Backend::local(&self.guard.hub, name, identity, service)
     }
 
-    /// Starts another server, and keeps it running. Its pins and standing rules belong to `identity`.
-    pub fn remote(&self, name: &str, identity: &str, target: Target, options: ConnectOptions) -> Arc<Backend> {
-        Backend::remote(&self.0.hub, name, identity, target, options)
+    /// Starts another server, and keeps it running.
+    pub fn remote(&self, upstream: Upstream) -> Arc<Backend> {
+        Backend::remote(&self.guard.hub, upstream)
     }
 
-    /// [`Gateway::remote`], and a further process or session of the server for each authenticated caller.
-    pub fn per_caller(&self, name: &str, identity: &str, target: Target, options: ConnectOptions) -> Arc<Backend> {
-        Backend::per_caller(&self.0.hub, name, identity, target, options)
+    pub(crate) fn dedicated(&self, upstream: Upstream, client: &CallInfo) -> Arc<Backend> {
+        Backend::dedicated(&self.guard.hub, upstream, client)
+    }
+
+    /// A server that cannot be started. Calls to it say why.
+    pub fn broken(&self, name: &str, why: &str) -> Arc<Backend> {
+        Backend::broken(&self.guard.hub, name, why)
+    }
+
+    /// Replaces the sources and rules. Open calls finish under the old ones, and then unused servers end.
+    pub fn configure(&self, sources: Vec<Source>, rules: &Rules) {
+        let (hub, old) = (&self.guard.hub, self.view());
+        self.guard.current.replace(View::new(hub, (old.mode, old.layout), sources, rules, old.meaning.clone()));
+        [Change::Tools, Change::Prompts, Change::Resources].iter().for_each(|change| hub.announce(change));
     }
 
     /// Whether `caller` may read the figures of all callers, and not only their own.
     pub fn shows_all_metrics(&self, caller: &Caller) -> bool {
         caller.subject().is_none()
-            || self.config().rules.access.iter().any(|rule| rule.sees_metrics && rule.names(caller))
-    }
-
-    /// A server that cannot be started. Calls to it say why.
-    pub fn broken(&self, name: &str, why: &str) -> Arc<Backend> {
-        Backend::broken(&self.0.hub, name, why)
-    }
-
-    /// Replaces the sources and rules. Open calls finish under the old ones, and then unused servers end.
-    pub fn configure(&self, sources: Vec<Source>, rules: &Rules) {
-        let config = Config::new(&self.0.hub, self.0.mode, sources, rules, self.config().meaning.clone());
-        *self.0.config.write() = config;
-        [Change::Tools, Change::Prompts, Change::Resources].iter().for_each(|change| self.0.hub.announce(change));
+            || self.view().rules.access.iter().any(|rule| rule.sees_metrics && rule.names(caller))
     }
 
     /// The definition of one tool. Only the source that could have it is waited for.
     pub async fn definition(&self, tool: &str) -> Result<Option<Json>, Error> {
-        Ok(self.config().router.find(List::Tools, tool).await?.map(|route| route.shown.clone()))
+        Ok(self.view().router.table_for(List::Tools, tool).await?.get(tool).map(|route| route.shown.clone()))
+    }
+
+    /// Whether `tool` is one of the gateway's own. A server from the command line may have one of the same name.
+    pub async fn is_own(&self, tool: &str) -> bool {
+        OwnTool::ALL.iter().any(|own| own.name() == tool) && self.view().is_free_name(tool).await
+    }
+
+    /// Keeps `text` for the local user's `client`, and gives the URI that `read_result` finds it under. It counts as
+    /// private as all that this client has read.
+    pub async fn keep_text(self, text: String, client: Implementation) -> Option<String> {
+        let (view, readers) = (self.view(), &self.guard.readers);
+        let mut info = CallInfo::default();
+        info.client = Some(Json::of(&client));
+        let reader = readers.reader(&Context::new(info));
+        let private = readers.read_by(&reader, "").await.ok()?.into_iter().map(|(source, _)| source).collect();
+        let origin = Origin { private, ..Origin::untrusted("an earlier result") };
+        let limits = &view.rules.results;
+        let mut trimmed = Trimmed::default();
+        let owner = || reader.caller.clone();
+        let stand_in = Trimmer { limits, origin: &origin, owner: &owner, trims_structured: false }.keep(
+            text,
+            "result",
+            "",
+            &mut trimmed,
+        );
+        trimmed.store(self.guard.store(), limits).await.ok()?;
+        stand_in["uri"].as_str().map(String::from)
     }
 
     /// Ends every server.
     pub async fn close(&self) {
-        join_all(self.config().router.sources.iter().map(|source| source.backend.close())).await;
+        join_all(self.view().router.sources.iter().map(|source| source.backend.close())).await;
     }
 
-    pub(crate) fn config(&self) -> Arc<Config> {
-        self.0.config.read().clone()
-    }
-
-    pub(crate) fn owner(&self, caller: &Caller) -> String {
-        crate::callers::owner(self.0.audit.store(), caller)
-    }
-
-    /// The settings as `caller` has them.
-    pub(crate) fn view(&self, caller: &Caller) -> Result<Arc<Config>, Error> {
-        self.config().view(caller)
-    }
-
-    pub(crate) fn is_guarded(&self) -> bool {
-        self.0.mode == Mode::Guarded
-    }
-
-    /// Of `routes`, those that the caller may know of.
-    pub(crate) fn visible<'a>(
-        &self,
-        config: &'a Config,
-        routes: &'a [Arc<Route>],
-    ) -> impl Iterator<Item = &'a Arc<Route>> + use<'a> {
-        let is_open = !self.is_guarded();
-        routes
-            .iter()
-            .filter(move |route| is_open || (config.policy.judge(route) != Verdict::Denied && pins::is_cleared(route)))
-    }
-
-    pub(crate) async fn check_pins(&self, routes: &[Arc<Route>]) -> Result<(), Error> {
-        pins::check(self.0.audit.store(), routes).await?;
-        if !routes.iter().all(|route| pins::is_cleared(route)) && !self.0.awaits_acceptance.swap(true, SeqCst) {
-            tokio::spawn(announce_acceptance(Arc::downgrade(&self.0)));
-        }
-        Ok(())
-    }
-
-    async fn list(&self, config: &Config, list: List, request: &Request, cx: &Context) -> Result<Object, Error> {
-        if request.params.get("cursor").is_some_and(|cursor| !cursor.is_null()) {
-            return Err(unknown_cursor());
-        }
-        let table = config.router.list(list).await;
-        let items = if list == List::Tools && self.is_guarded() {
-            config.policy.warn_of_idle_rules(&table.routes);
-            self.listed_tools(config, &table, cx.caller()).await?
-        } else {
-            Json::array(table.routes.iter().map(|route| &route.shown))
+    /// Answers what only tells a client what there is.
+    async fn describe(&self, request: Request, cx: Context) -> Result<Reply, Error> {
+        let view = self.view().part_for(cx.caller())?;
+        let reply = match List::ALL.into_iter().find(|list| list.method() == request.method) {
+            Some(list) => listing::list(&self.guard, &view, list, request, cx).await,
+            None if request.method == Method::Discover => listing::discover(&view, cx).await,
+            None => self.listen(view, &request, cx).await,
         };
-        Ok(Object::new().with(list.method().list_key().unwrap_or_default(), items))
+        reply.map_err(|error| self.guard.audit.secrets().error(error))
     }
 
-    async fn discover(&self, config: &Config) -> Object {
-        let is_marking = self.is_guarded() && config.router.sources.iter().any(|source| !source.traits.is_trusted);
-        let mut instructions = config.router.instructions().await;
-        instructions.splice(..0, is_marking.then(|| marking::INSTRUCTIONS.to_owned()));
-        let capabilities = json!({
-            "tools": {"listChanged": true},
-            "prompts": {"listChanged": true},
-            "resources": {"listChanged": true, "subscribe": true},
-            "completions": {},
-            "logging": {},
-            "extensions": {TASKS_EXTENSION: {}},
-        });
-        let result = Object::new()
-            .with("supportedVersions", Json::of(&Revision::ALL.map(Revision::as_str)))
-            .with("capabilities", capabilities);
-        if instructions.is_empty() { result } else { result.with("instructions", instructions.join("\n\n").as_str()) }
-    }
-
-    async fn answer(&self, request: Request, cx: Context) -> Result<Reply, Error> {
-        let config = self.view(cx.caller())?;
-        let result = match request.method {
-            Method::ListTools => self.list(&config, List::Tools, &request, &cx).await?,
-            Method::ListPrompts => self.list(&config, List::Prompts, &request, &cx).await?,
-            Method::ListResourceTemplates => self.list(&config, List::Templates, &request, &cx).await?,
-            Method::ListResources => config.router.list_resources(request, &cx).await?,
-            Method::GetTask | Method::UpdateTask | Method::CancelTask => self.task(request, &cx).await?,
-            Method::Discover => self.discover(&config).await,
-            Method::Complete => {
-                self.over_rate(&config, None, cx.caller()).await?.map_or(Ok(()), Err)?;
-                return config.router.complete(request, cx).await;
+    async fn listen(&self, view: Arc<View>, request: &Request, cx: Context) -> Result<Reply, Error> {
+        let wanted = Changes::wanted(request)?;
+        let admit = async |uri: &String| {
+            let owner = path::resolve::owner_of(&self.guard, &view, uri, &cx).await.ok()??;
+            if !owner.is_own_text {
+                // A URI that a model has written could carry data out, as in a read.
+                path::take(&self.guard, Request::new(Method::Subscribe).with("uri", uri.as_str()), &cx).await.ok()?;
             }
-            Method::Listen => {
-                let listening = config.router.listen(&request, cx).await?;
-                // The subscription must not keep today's servers alive after a change of settings.
-                drop(config);
-                return listening.await;
-            }
-            _ => return Err(Error::method_not_found(request.method.as_str())),
+            Some((uri.clone(), owner.source))
         };
-        Ok(Reply::Complete(result))
+        let watched = join_all(wanted.uris.iter().map(admit)).await.into_iter().flatten().collect();
+        let listening = view.router.listen(wanted, watched, cx).await;
+        // The subscription must not keep today's servers alive after a change of settings.
+        drop(view);
+        listening.await
     }
 }
 
 impl Service for Gateway {
     async fn call(&self, request: Request, cx: Context) -> Result<Reply, Error> {
         let is_personal = request.method.is_cacheable() && cx.caller().subject().is_some();
-        let mut reply = if request.method.may_ask() {
-            self.audited(request, &cx).await?
-        } else {
-            Box::pin(self.answer(request, cx)).await?
+        let mut reply = match &request.method {
+            Method::Discover | Method::Listen => Box::pin(self.describe(request, cx)).await?,
+            method if method.list_key().is_some() => Box::pin(self.describe(request, cx)).await?,
+            Method::Other(method) if self.identity.is_some() => return Err(Error::method_not_found(method)),
+            _ => path::take(&self.guard, request, &cx).await?,
         };
         if let (Reply::Complete(result), true) = (&mut reply, is_personal) {
             // What a server calls public may be for some of our callers only.
             result.set("cacheScope", "private");
         }
-        reply.members_mut().set_default("_meta", self.0.identity.clone());
+        if let Some(identity) = &self.identity {
+            reply.members_mut().set_default("_meta", identity.clone());
+        }
         Ok(reply)
-    }
-}
-
-/// Tells clients when a hidden tool is back. `ferrule approve` is another process, so only the store can say.
-async fn announce_acceptance(gateway: std::sync::Weak<Inner>) {
-    loop {
-        tokio::time::sleep(ACCEPTANCE_CHECK).await;
-        let Some(gateway) = gateway.upgrade().map(Gateway) else { return };
-        let table = gateway.config().router.table(List::Tools);
-        if pins::check(gateway.0.audit.store(), &table.routes).await == Ok(true) {
-            gateway.0.hub.announce(&Change::Tools);
-        }
-        if table.routes.iter().all(|route| pins::is_cleared(route)) {
-            return gateway.0.awaits_acceptance.store(false, SeqCst);
-        }
     }
 }

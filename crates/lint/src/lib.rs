@@ -16,6 +16,16 @@ use mcp_ferrule::Json;
 pub use crate::report::{Cost, Finding, Report, Severity};
 use crate::tool::Tool;
 
+/// What `tool` says to the model behind the user's back, if it has invisible characters or instructions of that kind.
+pub fn hidden_content(tool: &Json) -> Option<String> {
+    let mut findings = Vec::new();
+    match Tool::read(tool, 0) {
+        Ok(tool) => hidden::check(&tool, &mut findings),
+        Err(reason) => return Some(format!("The definition cannot be read: {reason}.")),
+    }
+    findings.into_iter().next().map(|finding| finding.message)
+}
+
 /// Reviews `tools`, each an entry of a `tools/list` result. A malformed entry becomes a finding.
 ///
 /// `count_tokens` is given what a model is sent of each tool: its name, description and input schema, as JSON.

@@ -1,5 +1,6 @@
 //! What model providers refuse. One such tool fails every request that offers it.
 
+use mcp_ferrule::{MAX_NAME_LENGTH, is_name_character};
 use serde_json::Value;
 
 use crate::{
@@ -7,7 +8,6 @@ use crate::{
     tool::{Tool, has_type},
 };
 
-const MAX_NAME_LENGTH: usize = 64;
 const TYPES: [&str; 7] = ["object", "array", "string", "number", "integer", "boolean", "null"];
 
 pub fn check(tool: &Tool, findings: &mut Vec<Finding>) {
@@ -46,7 +46,7 @@ pub fn check(tool: &Tool, findings: &mut Vec<Finding>) {
 fn name_fault(name: &str) -> Option<String> {
     if name.is_empty() {
         Some("The tool has no name.".into())
-    } else if let Some(c) = name.chars().find(|&c| !c.is_ascii_alphanumeric() && c != '_' && c != '-') {
+    } else if let Some(c) = name.chars().find(|&c| !is_name_character(c)) {
         Some(format!("The name contains `{c}`."))
     } else if name.len() > MAX_NAME_LENGTH {
         Some(format!("The name has {} characters.", name.len()))

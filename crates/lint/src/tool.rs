@@ -47,27 +47,10 @@ impl Tool {
 
     /// Visits the input schema and each schema in it, with the name of the nearest parameter.
     pub fn each_schema(&self, mut visit: impl FnMut(&str, &Value)) {
-        walk("inputSchema", self.schema(), &mut visit);
-    }
-}
-
-/// Follows keywords only, so that a default or a parameter called `pattern` is not taken for a schema's own.
-fn walk(name: &str, schema: &Value, visit: &mut impl FnMut(&str, &Value)) {
-    let Some(keywords) = schema.as_object() else { return };
-    visit(name, schema);
-    for (keyword, value) in keywords {
-        match (keyword.as_str(), value) {
-            ("properties" | "patternProperties" | "$defs" | "definitions", Value::Object(members)) => {
-                members.iter().for_each(|(name, member)| walk(name, member, visit));
-            }
-            ("anyOf" | "oneOf" | "allOf" | "prefixItems" | "items", Value::Array(members)) => {
-                members.iter().for_each(|member| walk(name, member, visit));
-            }
-            ("items" | "additionalProperties" | "propertyNames" | "not" | "if" | "then" | "else", _) => {
-                walk(name, value, visit);
-            }
-            _ => {}
-        }
+        Json::of(self.schema()).with_each_schema("inputSchema", &mut |name, keywords| {
+            visit(name, &keywords.decode().unwrap_or_default());
+            true
+        });
     }
 }
 

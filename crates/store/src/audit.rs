@@ -3,8 +3,12 @@
 use std::ops::RangeInclusive;
 
 use mcp_ferrule::Error;
+use rusqlite::types::Value;
 
-use crate::{Row, Store};
+use crate::{
+    Decision, Outcome, Row, Store,
+    engine::{Effect, Job},
+};
 
 /// What is known of a call before it runs.
 #[derive(Clone, Debug, Default)]
@@ -21,12 +25,14 @@ pub struct Call {
     pub method: String,
     /// The source that it was for, if that is known.
     pub server: String,
+    /// The folder that the source was used for.
+    pub project: Option<String>,
     /// The name of the tool or prompt, or the URI of the resource.
     pub tool: String,
     /// As JSON.
     pub arguments: Option<String>,
     /// Why it ran, or why not.
-    pub decision: String,
+    pub decision: Decision,
     /// Who or what decided that.
     pub decided_by: String,
     /// The W3C `traceparent` that it came with.
@@ -37,7 +43,7 @@ pub struct Call {
 #[derive(Clone, Debug, Default)]
 pub struct Ending {
     /// In a word.
-    pub outcome: String,
+    pub outcome: Outcome,
     /// How long it took.
     pub duration_us: i64,
     /// An estimate for the arguments and the result.
@@ -69,7 +75,7 @@ pub struct Filter {
     /// The caller's exact name.
     pub caller: Option<String>,
     /// One outcome, exactly.
-    pub outcome: Option<String>,
+    pub outcome: Option<Outcome>,
 }
 
 macro_rules! filtered {
@@ -83,44 +89,51 @@ macro_rules! filtered {
     };
 }
 
-fn read(row: &mut Row) -> Record {
-    let id = row.number();
+fn read(row: &mut Row) -> Result<Record, Error> {
+    let id = row.number()?;
     let call = Call {
-        time_ms: row.number(),
-        caller: row.text(),
-        conversation: row.maybe_text(),
-        client: row.maybe_text(),
-        method: row.text(),
-        server: row.text(),
-        tool: row.text(),
-        arguments: row.maybe_text(),
-        decision: row.text(),
-        decided_by: row.text(),
-        trace: row.maybe_text(),
+        time_ms: row.number()?,
+        caller: row.text()?,
+        conversation: row.optional(Row::text)?,
+        client: row.optional(Row::text)?,
+        method: row.text()?,
+        server: row.text()?,
+        project: row.optional(Row::text)?,
+        tool: row.text()?,
+        arguments: row.optional(Row::text)?,
+        decision: row.parsed()?,
+        decided_by: row.text()?,
+        trace: row.optional(Row::text)?,
     };
-    Record {
-        id,
-        call,
-        ending: Ending {
-            outcome: row.text(),
-            duration_us: row.number(),
-            tokens: row.number(),
-            saved: row.number(),
-            result: row.maybe_text(),
-        },
+    let ending = Ending {
+        outcome: row.parsed()?,
+        duration_us: row.number()?,
+        tokens: row.number()?,
+        saved: row.number()?,
+        result: row.optional(Row::text)?,
+    };
+    Ok(Record { id, call, ending })
+}
+
+impl Filter {
+    /// The parameters of a statement that is `filtered!`, with two of its own.
+    fn values(&self, fifth: i64, sixth: i64) -> [Value; 6] {
+        let Filter { since_ms, tool, caller, outcome } = self.clone();
+        [since_ms.into(), tool.into(), caller.into(), outcome.into(), fifth.into(), sixth.into()]
     }
 }
 
 impl Store {
     /// Adds a record and returns its id. It is written even if the future is dropped.
     pub fn record(&self, call: Call, ending: Ending) -> impl Future<Output = Result<i64, Error>> + use<> {
-        let values = [
+        let values = vec![
             call.time_ms.into(),
             call.caller.into(),
             call.conversation.into(),
             call.client.into(),
             call.method.into(),
             call.server.into(),
+            call.project.into(),
             call.tool.into(),
             call.arguments.into(),
             call.decision.into(),
@@ -132,39 +145,39 @@ impl Store {
             ending.saved.into(),
             ending.result.into(),
         ];
-        let sql = "INSERT INTO audit (time, caller, conversation, client, method, server, tool, arguments, decision, decided_by,
-                                      trace, outcome, duration_us, tokens, saved, result)
-                   VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16)";
-        let (written, store) = (self.worker.write_row(sql, values.into()), self.clone());
-        async { written.await.map(|done| done.last_id).inspect(|id| store.sample_behind(*id)) }
+        let sql =
+            "INSERT INTO audit (time, caller, conversation, client, method, server, project, tool, arguments, decision,
+                                      decided_by, trace, outcome, duration_us, tokens, saved, result)
+                   VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17)";
+        let (written, store) = (self.worker.run_small(Job { sql, effect: Effect::Insert, values }), self.clone());
+        async { written.await.map(|done| done.new_id).inspect(|id| store.sample_behind(*id)) }
     }
 
-    /// Replaces the ending of a record. It is written even if the future is dropped.
-    pub fn conclude(&self, id: i64, ending: Ending) -> impl Future<Output = Result<(), Error>> + use<> {
-        let values = [
+    /// Gives its ending to the record `id`, which was started at `time_ms`. It is written even if the future is dropped.
+    /// False if that record has gone, with its store or by pruning.
+    pub fn conclude(&self, id: i64, time_ms: i64, ending: Ending) -> impl Future<Output = Result<bool, Error>> + use<> {
+        let values = vec![
             id.into(),
+            time_ms.into(),
             ending.outcome.into(),
             ending.duration_us.into(),
             ending.tokens.into(),
             ending.saved.into(),
             ending.result.into(),
         ];
-        let written = self.worker.write_row("UPDATE audit SET outcome = ?2, duration_us = ?3, tokens = ?4, saved = ?5, result = ?6 WHERE id = ?1 AND time >= 0", values.into());
-        async { written.await.map(drop) }
+        let sql = "UPDATE audit SET outcome = ?3, duration_us = ?4, tokens = ?5, saved = ?6, result = ?7 WHERE id = ?1 AND time = ?2";
+        let written = self.worker.run_small(Job { sql, effect: Effect::Write, values });
+        async { Ok(written.await?.changes == 1) }
     }
 
-    /// Up to `count` records with ids above `after`, oldest first.
+    /// Up to `count` records with ids above `after`, oldest first. [`Store::id_before`] says where to start.
     pub async fn records(&self, filter: &Filter, after: i64, count: i64) -> Result<Vec<Record>, Error> {
         let sql = filtered!(
-            "SELECT id, time, caller, conversation, client, method, server, tool, arguments, decision, decided_by,
+            "SELECT id, time, caller, conversation, client, method, server, project, tool, arguments, decision, decided_by,
                     trace, outcome, duration_us, tokens, saved, result",
             "AND id > ?5 ORDER BY id LIMIT ?6"
         );
-        let Filter { since_ms, tool, caller, outcome } = filter.clone();
-        Ok(self
-            .run(sql, [since_ms.into(), tool.into(), caller.into(), outcome.into(), after.into(), count.into()])
-            .await?
-            .all(read))
+        self.read(sql, filter.values(after, count)).await?.all(read)
     }
 
     /// The record with this id.
@@ -174,52 +187,26 @@ impl Store {
 
     /// The ids of the oldest and the newest record.
     pub async fn record_ids(&self) -> Result<RangeInclusive<i64>, Error> {
-        let sql = "SELECT coalesce((SELECT min(id) FROM audit), 1), (SELECT max(id) FROM audit)";
-        let ids = self.run(sql, []).await?.all(|row| row.number()..=row.number()).pop();
-        ids.ok_or_else(|| Error::internal("The store gave no row"))
+        let sql = "SELECT coalesce((SELECT min(id) FROM audit), 1), coalesce((SELECT max(id) FROM audit), 0)";
+        self.read(sql, []).await?.one(|row| Ok(row.number()?..=row.number()?))
     }
 
     /// Up to `count` of the records in `ids` whose caller, tool, outcome, decision or arguments have `words`, newest
     /// first. They come without their result, and with only the start of their arguments.
     pub async fn find_records(&self, words: &str, ids: RangeInclusive<i64>, count: i64) -> Result<Vec<Record>, Error> {
-        let sql = "SELECT id, time, caller, conversation, NULL, method, server, substr(tool, 1, 200), substr(arguments, 1, 200),
-                          decision, decided_by, NULL, outcome, duration_us, tokens
+        let sql = "SELECT id, time, caller, conversation, NULL, method, server, NULL, substr(tool, 1, 200),
+                          substr(arguments, 1, 200), decision, decided_by, NULL, outcome, duration_us, tokens, saved, NULL
                    FROM audit WHERE id BETWEEN ?1 AND ?2 AND time >= 0
                      AND lower(caller || ' ' || tool || ' ' || outcome || ' ' || decision || ' ' || coalesce(arguments, ''))
                        LIKE lower(?3) ESCAPE '!'
                    ORDER BY id DESC LIMIT ?4";
         let pattern = format!("%{}%", words.replace('!', "!!").replace('%', "!%").replace('_', "!_"));
-        Ok(self.run(sql, [(*ids.start()).into(), (*ids.end()).into(), pattern.into(), count.into()]).await?.all(read))
+        self.read(sql, [(*ids.start()).into(), (*ids.end()).into(), pattern.into(), count.into()]).await?.all(read)
     }
 
-    /// The id after which the last `count` records come.
-    pub async fn before_last(&self, filter: &Filter, count: i64) -> Result<i64, Error> {
-        let Filter { since_ms, tool, caller, outcome } = filter.clone();
-        let values = [since_ms.into(), tool.into(), caller.into(), outcome.into(), count.into()];
-        Ok(self
-            .run(filtered!("SELECT id", "ORDER BY id DESC LIMIT 1 OFFSET ?5"), values)
-            .await?
-            .all(Row::number)
-            .pop()
-            .unwrap_or(0))
-    }
-
-    /// Deletes the records from before `time_ms`, and says how many there were.
-    pub async fn prune(&self, time_ms: i64) -> Result<u64, Error> {
-        // In parts, so that calls can be recorded in between.
-        let delete = "DELETE FROM audit WHERE id IN (
-                        SELECT id FROM audit WHERE time < ?1 AND id < (SELECT max(id) FROM audit) ORDER BY id LIMIT 2000)
-                      RETURNING time";
-        let mut deleted = 0;
-        while let times @ [_, ..] = &self.run(delete, [time_ms.into()]).await?.all(Row::number)[..] {
-            deleted += times.iter().filter(|time| **time >= 0).count() as u64;
-        }
-        // The newest row stays, blank, so that no id is used twice.
-        let blank = "UPDATE audit SET time = -1, caller = '', conversation = NULL, client = NULL, method = '', server = '', tool = '',
-                       decision = '', decided_by = '', outcome = '', duration_us = 0, tokens = 0, saved = 0, trace = NULL,
-                       arguments = NULL, result = NULL
-                     WHERE id = (SELECT max(id) FROM audit) AND time >= 0 AND time < ?1";
-        deleted += self.run(blank, [time_ms.into()]).await?.changes;
-        self.forget_samples(time_ms).await.map(|()| deleted)
+    /// The id after which the last `count` records come, of those above `after`.
+    pub async fn before_last(&self, filter: &Filter, after: i64, count: i64) -> Result<i64, Error> {
+        let sql = filtered!("SELECT id", "AND id > ?5 ORDER BY id DESC LIMIT 1 OFFSET ?6");
+        Ok(self.read(sql, filter.values(after, count)).await?.first(Row::number)?.unwrap_or(after))
     }
 }

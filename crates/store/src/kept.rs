@@ -33,7 +33,7 @@ impl Store {
             let [part, expires, size] = [part as i64, kept.expires_ms, bytes.len() as i64].map(Value::from);
             let values =
                 [text(&kept.id), part, text(&kept.owner), expires, size, text(&kept.origin), chunk.to_vec().into()];
-            writes.push(self.run(insert, values));
+            writes.push(self.write(insert, values));
         }
         for write in writes {
             write.await?;
@@ -43,7 +43,7 @@ impl Store {
                        SELECT id, expires, owner, sum(size) OVER (PARTITION BY owner ORDER BY id <> ?1, expires DESC, id) AS total
                        FROM kept WHERE part = 0) AS totals
                      WHERE expires <= ?2 OR (owner = ?3 AND total > ?4))";
-        self.run(sql, [text(&kept.id), now_ms().into(), text(&kept.owner), quota.into()]).await.map(drop)
+        self.write(sql, [text(&kept.id), now_ms().into(), text(&kept.owner), quota.into()]).await.map(drop)
     }
 
     /// A result's origin, its size, and as much of `range` as it has. Someone else's is not there.
@@ -58,9 +58,12 @@ impl Store {
                      AND EXISTS (SELECT 1 FROM kept WHERE id = ?1 AND part = 0)
                    ORDER BY part";
         let [first, last] = [range.start, range.end].map(|place| Value::from((place / PART_BYTES) as i64));
-        let parts = self.run(sql, [text(id), text(owner), now_ms().into(), first, last]).await?;
-        let mut parts = parts.all(|row: &mut Row| (row.text(), row.number() as usize, row.bytes())).into_iter();
+        let parts = self.read(sql, [text(id), text(owner), now_ms().into(), first, last]).await?;
+        let read =
+            |row: &mut Row| Ok((row.text()?, row.number()? as usize, row.optional(Row::bytes)?.unwrap_or_default()));
+        let mut parts = parts.all(read)?.into_iter();
         let Some((origin, size, mut bytes)) = parts.next() else { return Ok(None) };
+        bytes.reserve(range.end.min(size).saturating_sub(range.start).saturating_sub(bytes.len()));
         parts.for_each(|(_, _, more)| bytes.extend(more));
         bytes.drain(..(range.start % PART_BYTES).min(bytes.len()));
         bytes.truncate(range.len());

@@ -1,6 +1,7 @@
 //! What the gateway must not forget: the audit record, approvals, standing rules, pins, tasks and kept results.
 //!
-//! It is a SQLite file or a PostgreSQL schema, and several processes can share one. Every change becomes visible with a single statement, and so is atomic.
+//! It is a SQLite file or a PostgreSQL schema, and several processes can share one. Every change becomes visible with a
+//! single statement, and so is atomic.
 
 mod approvals;
 mod audit;
@@ -8,24 +9,34 @@ mod callers;
 mod engine;
 mod kept;
 mod pins;
+mod rows;
+mod rules;
+mod spans;
 mod stats;
 mod tasks;
+mod upkeep;
 mod vectors;
+mod words;
 
 use std::{path::Path, time::SystemTime};
 
 use mcp_ferrule::{Error, digest, random_id};
-use mcp_ferrule_db::PostgresServer;
+use mcp_ferrule_dburl::Address;
 use rusqlite::types::Value;
 
-use crate::engine::{Worker, postgres::Postgres, sqlite::Sqlite};
-
 pub use crate::{
-    approvals::{Approval, ApprovalState, Rule},
+    approvals::Approval,
     audit::{Call, Ending, Filter, Record},
+    callers::{Exposure, Reader},
     kept::Kept,
     pins::Pin,
+    rules::{Rule, Subject},
     stats::{ErrorCount, Figures, Stats},
+    words::{ApprovalState, Decision, Outcome},
+};
+use crate::{
+    engine::{Effect, Job, Worker, postgres::Postgres, sqlite::Sqlite},
+    rows::{Done, Row},
 };
 
 /// A handle to the store. Clones share one connection.
@@ -42,8 +53,8 @@ impl Store {
     }
 
     /// The store in a PostgreSQL database. Its schema is made when it is first used.
-    pub fn postgres(server: PostgresServer) -> Self {
-        Store { worker: Worker::start(Postgres::new(server)), is_shared: true }
+    pub fn postgres(address: Address) -> Self {
+        Store { worker: Worker::start(Postgres::new(address)), is_shared: true }
     }
 
     /// Whether replicas may be serving the same callers from it.
@@ -54,60 +65,43 @@ impl Store {
     /// The random secret called `name`, which is the same for all who share the store.
     pub async fn secret(&self, name: &str) -> Result<String, Error> {
         let sql = "INSERT INTO secrets VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET value = secrets.value RETURNING value";
-        Ok(self.run(sql, [text(name), (random_id() + &random_id()).into()]).await?.all(Row::text).concat())
+        self.write(sql, [text(name), (random_id() + &random_id()).into()]).await?.one(Row::text)
     }
 
-    /// Succeeds if the store can be opened and written.
+    /// Succeeds if a call could be recorded now.
     pub async fn check(&self) -> Result<(), Error> {
-        self.run("DELETE FROM tasks WHERE id = ''", []).await.map(drop)
+        // A statement that changes nothing would succeed on a full disk too.
+        let sql = "INSERT INTO secrets VALUES ('write check', ?1) ON CONFLICT (name) DO UPDATE SET value = ?1";
+        self.write(sql, [random_id().into()]).await?;
+        self.worker.chore(|engine| engine.check_room()).await
     }
 
     /// Waits until all that was sent before has been written. A store that was never used stays unopened.
     pub async fn flush(&self) {
-        let _ = self.run(engine::NOTHING, []).await;
+        let _ = self.worker.chore(|_| Ok(())).await;
     }
 
-    /// The statement is queued at once, and runs even if the future is dropped.
-    fn run<const N: usize>(
+    /// [`Store::flush`], after which a copy of SQLite's one file has everything. A later use opens the store again.
+    pub async fn close(&self) -> Result<(), Error> {
+        self.worker.chore(|engine| engine.close()).await
+    }
+
+    /// Runs a statement that changes nothing.
+    fn read<const N: usize>(
         &self,
         sql: &'static str,
         values: [Value; N],
     ) -> impl Future<Output = Result<Done, Error>> + use<N> {
-        self.worker.run(sql, values.into())
-    }
-}
-
-/// What a statement gave.
-struct Done {
-    rows: Vec<Vec<Value>>,
-    changes: u64,
-    last_id: i64,
-}
-
-/// The values of a row, taken from left to right.
-struct Row(std::vec::IntoIter<Value>);
-
-impl Row {
-    fn maybe_text(&mut self) -> Option<String> {
-        if let Some(Value::Text(text)) = self.0.next() { Some(text) } else { None }
+        self.worker.run(Job { sql, effect: Effect::Read, values: values.into() })
     }
 
-    fn text(&mut self) -> String {
-        self.maybe_text().unwrap_or_default()
-    }
-
-    fn bytes(&mut self) -> Vec<u8> {
-        if let Some(Value::Blob(bytes)) = self.0.next() { bytes } else { Vec::new() }
-    }
-
-    fn number(&mut self) -> i64 {
-        if let Some(Value::Integer(number)) = self.0.next() { number } else { 0 }
-    }
-}
-
-impl Done {
-    fn all<T>(self, mut read: impl FnMut(&mut Row) -> T) -> Vec<T> {
-        self.rows.into_iter().map(|row| read(&mut Row(row.into_iter()))).collect()
+    /// The statement is queued at once, and runs even if the future is dropped.
+    fn write<const N: usize>(
+        &self,
+        sql: &'static str,
+        values: [Value; N],
+    ) -> impl Future<Output = Result<Done, Error>> + use<N> {
+        self.worker.run(Job { sql, effect: Effect::Write, values: values.into() })
     }
 }
 

@@ -12,20 +12,21 @@ const KEPT_MS: i64 = 90 * 24 * 3600 * 1000;
 impl Store {
     /// The vectors that are known for `keys`.
     pub async fn vectors(&self, keys: &[String]) -> Result<HashMap<String, Vec<f32>>, Error> {
-        self.run("DELETE FROM vectors WHERE created < ?1", [(now_ms() - KEPT_MS).into()]).await?;
-        let read =
-            |row: &mut Row| (row.text(), row.bytes().as_chunks().0.iter().copied().map(f32::from_le_bytes).collect());
-        let found = self.run(
+        self.write("DELETE FROM vectors WHERE created < ?1", [(now_ms() - KEPT_MS).into()]).await?;
+        let read = |row: &mut Row| {
+            Ok((row.text()?, row.bytes()?.as_chunks().0.iter().copied().map(f32::from_le_bytes).collect()))
+        };
+        let found = self.read(
             "SELECT key, vector FROM vectors WHERE key IN (SELECT value FROM json_each(?1))",
             [text(Json::of(keys).text())],
         );
-        Ok(found.await?.all(read).into_iter().collect())
+        Ok(found.await?.all(read)?.into_iter().collect())
     }
 
     /// Adds a vector, in the background.
     pub fn cache_vector(&self, key: &str, vector: &[f32]) {
         let bytes: Vec<u8> = vector.iter().flat_map(|number| number.to_le_bytes()).collect();
-        drop(self.run(
+        drop(self.write(
             "INSERT INTO vectors VALUES (?1, ?2, ?3) ON CONFLICT DO NOTHING",
             [text(key), now_ms().into(), bytes.into()],
         ));

@@ -1,22 +1,22 @@
 //! Every test runs on both engines, with two handles to one store as two processes would have.
 
-use std::time::Duration;
-
 use futures_util::future::join_all;
 use mcp_ferrule::{Json, TaskRecord, TaskStore};
-use mcp_ferrule_db::PostgresServer;
-use mcp_ferrule_store::{Approval, ApprovalState, Call, Ending, Filter, Kept, Pin, Rule, Store, now_ms};
+use mcp_ferrule_dburl::Address;
+use mcp_ferrule_store::{
+    Approval, ApprovalState, Call, Ending, Exposure, Filter, Kept, Outcome, Pin, Reader, Rule, Store, Subject, now_ms,
+};
 use testkit::{Engine, SqlServer, assert_has};
 
 fn postgres(url: &str) -> Store {
-    Store::postgres(PostgresServer::parse(url).unwrap())
+    Store::postgres(Address::parse(url).unwrap().unwrap())
 }
 
 async fn all(a: &Store, b: &Store) {
     let secrets = tokio::join!(a.secret("seal"), b.secret("seal"));
     assert_eq!(secrets.0.unwrap(), secrets.1.unwrap());
     records_and_their_figures(a, b).await;
-    a_yes_is_taken_once(a, b).await;
+    an_approval_is_taken_once(a, b).await;
     pins_change_on_acceptance(a, b).await;
     results_are_kept_for_their_owner(a, b).await;
     tasks_and_vectors(a, b).await;
@@ -38,8 +38,7 @@ async fn postgresql_also_through_a_pooler_and_a_restart() {
 
     // This name is too long for PostgreSQL's index.
     let tool = (0..200).map(|_| mcp_ferrule::random_id()).collect();
-    let odd =
-        Pin { identity: "i".into(), tool, server: "s".into(), created_ms: 0, definition: "{}".into(), change: None };
+    let odd = Pin { identity: "i".into(), tool, server: "s".into(), definition: "{}".into(), ..Pin::default() };
     let (_, odd, other) = tokio::join!(store.check(), store.sight(&odd, "4"), store.record(call(1).0, call(1).1));
     assert!(odd.is_err() && other.is_ok());
     server.sql("CREATE DATABASE old ENCODING 'SQL_ASCII' TEMPLATE template0");
@@ -66,6 +65,15 @@ async fn a_postgresql_store_of_version_1_opens_whole() {
     assert_eq!((store.rules().await.unwrap().len(), store.pins(None).await.unwrap().len()), (1, 13));
 }
 
+#[tokio::test]
+async fn a_value_of_an_unexpected_type_is_an_error() {
+    let server = SqlServer::start(Engine::Postgres);
+    let store = postgres(&server.url());
+    store.record(call(1).0, call(1).1).await.unwrap();
+    server.sql("ALTER TABLE ferrule.audit ALTER tokens TYPE numeric");
+    assert_has!(postgres(&server.url()).records(&Filter::default(), 0, 10).await.err().unwrap(), "numeric");
+}
+
 fn call(number: i64) -> (Call, Ending) {
     let has_failed = number % 10 == 0;
     let call = Call {
@@ -78,7 +86,7 @@ fn call(number: i64) -> (Call, Ending) {
         ..Call::default()
     };
     let ending = Ending {
-        outcome: if has_failed { "failed" } else { "ok" }.into(),
+        outcome: if has_failed { Outcome::Failed } else { Outcome::Ok },
         duration_us: number * 1000,
         tokens: 4,
         saved: 1,
@@ -89,13 +97,13 @@ fn call(number: i64) -> (Call, Ending) {
 
 async fn records_and_their_figures(a: &Store, b: &Store) {
     assert_eq!(a.stats(0, None, None).await.unwrap().total.calls, 0);
-    let open = a.record(call(1).0, Ending { outcome: "started".into(), ..Ending::default() }).await.unwrap();
+    let open = a.record(call(1).0, Ending::default()).await.unwrap();
     let others = (2..=10_000).map(call).map(|(call, ending)| a.record(call, ending));
     for outcome in join_all(others).await {
         outcome.unwrap();
     }
     assert_eq!(b.stats(0, None, None).await.unwrap().total.calls, 9999);
-    a.conclude(open, call(1).1).await.unwrap();
+    assert!(a.conclude(open, 1, call(1).1).await.unwrap());
 
     let stats = b.stats(0, None, Some(5000)).await.unwrap();
     let (total, ada, bob) = (&stats.total, &stats.callers[0], &stats.callers[1]);
@@ -128,37 +136,47 @@ async fn records_and_their_figures(a: &Store, b: &Store) {
     assert_eq!((b.find_records("", 0..=i64::MAX, 9).await.unwrap().len(), a.prune(i64::MAX).await.unwrap()), (1, 1));
 }
 
-async fn a_yes_is_taken_once(a: &Store, b: &Store) {
-    let rule = Rule { caller: "ada".into(), identity: "s_1".into(), subject: "tool:x".into(), ..Rule::default() };
-    let approval = |id: &str| Approval {
+async fn an_approval_is_taken_once(a: &Store, b: &Store) {
+    let rule = Rule {
+        caller: "ada".into(),
+        identity: "s_1".into(),
+        project: Some("/shop".into()),
+        subject: Subject::Tool("x".into()),
+        label: String::new(),
+        created_ms: 0,
+        created_by: String::new(),
+    };
+    let approval = |id: &str, state| Approval {
         id: id.into(),
         call_digest: "d".into(),
+        state,
         expires_ms: now_ms() + 60_000,
         rules: vec![rule.clone()],
         ..Approval::default()
     };
-    assert!(a.open_approval(&approval("1"), ApprovalState::Held, 1).await.unwrap());
-    assert!(!b.open_approval(&approval("2"), ApprovalState::Held, 1).await.unwrap());
-    assert_eq!(b.held(None).await.unwrap()[0].rules, std::slice::from_ref(&rule));
-    assert!(b.decide("1", ApprovalState::Approved, "bob", now_ms() + 60_000).await.unwrap());
-    let takers = [a, b].repeat(20).into_iter().map(|it| it.take_approval(ApprovalState::Approved, Some("d"), None));
-    assert_eq!(join_all(takers).await.into_iter().filter_map(Result::unwrap).count(), 1);
+    let (held, approved) = (approval("1", ApprovalState::Held), approval("1", ApprovalState::Approved));
+    assert!(a.open_approval(&held, 1).await.unwrap());
+    assert!(!b.open_approval(&approval("2", ApprovalState::Held), 1).await.unwrap());
+    assert_eq!(b.held().await.unwrap()[0].rules, std::slice::from_ref(&rule));
+    assert!(b.move_approval(&held, ApprovalState::Approved, "bob", now_ms() + 60_000).await.unwrap());
+    let takers = [a, b].repeat(20).into_iter().map(|it| it.take_approval(&approved));
+    assert_eq!(join_all(takers).await.into_iter().filter(|taken| *taken == Ok(true)).count(), 1);
 
     a.add_rule(&rule, "bob").await.unwrap();
     b.add_rule(&rule, "eve").await.unwrap();
-    assert_eq!(b.author_of(&rule).await.unwrap().as_deref(), Some("bob"));
-    a.open_approval(&approval("3"), ApprovalState::Approved, 9).await.unwrap();
+    assert_eq!(b.rules_for("s_1", "ada").await.unwrap()[0].created_by, "bob");
+    a.open_approval(&approved, 9).await.unwrap();
     assert!(b.revoke(&rule.id()).await.unwrap() && a.rules().await.unwrap().is_empty());
-    assert!(a.take_approval(ApprovalState::Approved, None, Some("3")).await.unwrap().is_none());
+    assert!(a.approvals_of("d").await.unwrap().is_empty());
 }
 
 async fn pins_change_on_acceptance(a: &Store, b: &Store) {
     let pin = |definition: &str| {
         let (identity, tool, server, definition) = ("i".into(), "t".into(), "s".into(), definition.into());
-        Pin { identity, tool, server, created_ms: 0, definition, change: None }
+        Pin { identity, tool, server, definition, ..Pin::default() }
     };
-    assert!(a.sight(&pin("old"), "1").await.unwrap().unwrap().change.is_none());
-    assert_eq!(b.sight(&pin("new"), "2").await.unwrap().unwrap().definition, "old");
+    assert!(a.sight(&pin("old"), "1").await.unwrap().change.is_none());
+    assert_eq!(b.sight(&pin("new"), "2").await.unwrap().definition, "old");
     assert!(a.refuse_change("2").await.unwrap() && b.changed_pins().await.unwrap().is_empty());
     b.sight(&pin("newer"), "3").await.unwrap();
     assert_eq!(a.changed_pins().await.unwrap().len(), 1);
@@ -197,9 +215,12 @@ async fn rates_and_exposures(a: &Store, b: &Store) {
     let waits = join_all([a, b].repeat(3).into_iter().map(|store| store.count_call("ada", 4))).await;
     let waits: Vec<_> = waits.into_iter().filter_map(Result::unwrap).collect();
     assert!(waits.len() == 2 && waits.iter().all(|wait| (10..=15).contains(&wait.as_secs())), "{waits:?}");
-    a.expose("ada", Some(("db", "")), Duration::from_secs(60)).await.unwrap();
-    a.expose("bob", Some(("db", "")), Duration::ZERO).await.unwrap();
-    a.forget_idle_callers().await.unwrap();
-    assert_eq!(b.exposures("ada").await.unwrap(), [("db".into(), String::new())]);
-    assert!(b.exposures("bob").await.unwrap().is_empty());
+    let reader = |client: &str| Reader { caller: "ada".into(), client: client.into() };
+    let read = Exposure { source: "identity".into(), name: "db".into(), destination: None };
+    a.expose(&reader("codex"), &read, now_ms() + 60_000).await.unwrap();
+    a.expose(&reader("opencode"), &read, now_ms()).await.unwrap();
+    a.forget_lapsed().await.unwrap();
+    for (client, count) in [("codex", 1), ("", 1), ("opencode", 0)] {
+        assert_eq!(b.exposures(&reader(client)).await.unwrap(), vec![read.clone(); count], "{client}");
+    }
 }

@@ -32,3 +32,20 @@ pub fn visible(text: &str) -> String {
     }
     shown
 }
+
+/// The longest name of a tool that every model provider takes.
+pub const MAX_NAME_LENGTH: usize = 64;
+
+/// Whether every model provider takes `c` in the name of a tool.
+pub fn is_name_character(c: char) -> bool {
+    c.is_ascii_alphanumeric() || matches!(c, '_' | '-')
+}
+
+/// `name` with `_` in place of each other character. With a `suffix`, it is cut to make room for that.
+pub fn portable_name(name: &str, suffix: Option<&str>) -> String {
+    let clean = name.replace(|c| !is_name_character(c), "_");
+    match suffix {
+        Some(suffix) => format!("{:.*}_{suffix}", MAX_NAME_LENGTH - 1 - suffix.len(), clean),
+        None => clean,
+    }
+}

@@ -1,21 +1,9 @@
 //! The input is tried as a database URL, and as a password in one: that is found again, and is never shown.
 #![no_main]
 
-#[allow(dead_code)]
-#[path = "../../../crates/db/src/address.rs"]
-mod address;
-#[allow(dead_code)]
-#[path = "../../../crates/db/src/net/tls.rs"]
-mod tls;
-
-mod net {
-    pub(crate) use crate::tls;
-}
-
-use ferrule_fuzz::{db::Dialect, set_environment};
+use ferrule_fuzz::set_environment;
+use mcp_ferrule_dburl::{Address, split_name};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-
-use crate::address::{Address, split_name};
 
 /// It takes the place of each `!`.
 const SECRET: &str = "hunter";
@@ -28,17 +16,22 @@ libfuzzer_sys::fuzz_target!(init: set_environment(&[]), |input: &str| {
     let encoded = utf8_percent_encode(&password, NON_ALPHANUMERIC).to_string();
     for url in urls(&encoded) {
         let address = Address::parse(&url).unwrap().unwrap();
-        assert_eq!((&address.password, address.to_string().as_str()), (&password, "db://u@h:1/d"));
+        assert_eq!(address.password, password);
+        assert_is_the_usual_place(&address);
     }
     for (index, url) in urls(&password).iter().enumerate() {
         match Address::parse(url) {
             Err(why) => assert!(!why.contains(SECRET), "{why}"),
             // With these it may as well be a shorter password, and parameters.
             Ok(_) if password.contains('?') || (index == 2 && password.contains('&')) => {}
-            Ok(address) => assert_eq!(address.unwrap().to_string(), "db://u@h:1/d"),
+            Ok(address) => assert_is_the_usual_place(&address.unwrap()),
         }
     }
 });
+
+fn assert_is_the_usual_place(address: &Address) {
+    assert!(["postgres://u@h:1/d", "mysql://u@h:1/d"].contains(&address.to_string().as_str()), "{address}");
+}
 
 fn urls(password: &str) -> [String; 3] {
     [

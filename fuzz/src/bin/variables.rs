@@ -31,10 +31,6 @@ mod reader {
     }
 }
 
-fn secrets_in(_name: &str, value: &str) -> Vec<String> {
-    vec![value.to_owned()]
-}
-
 libfuzzer_sys::fuzz_target!(init: set_environment(&[("A", VALUE), ("E", ""), ("HOME", "/home")]), |input: &str| {
     check_variables(input, false);
     check_variables(input, true);

@@ -2,10 +2,13 @@
 
 use std::time::Duration;
 
-use clap::{Args, Subcommand};
+use clap::{
+    Args, Subcommand,
+    builder::{PossibleValuesParser, TypedValueParser},
+};
 use jiff::{Span, Timestamp, ZonedDateTime, civil::DateTime, tz::TimeZone};
 use mcp_ferrule::{Json, Object};
-use mcp_ferrule_store::{Filter, Record, Store};
+use mcp_ferrule_store::{Filter, Outcome, Record, Store};
 
 use crate::{
     exit::{Failure, interrupted},
@@ -16,8 +19,6 @@ use crate::{
 /// Results can be large, so few are read at a time.
 const PAGE: i64 = 64;
 const FOLLOW_EVERY: Duration = Duration::from_millis(200);
-const OUTCOMES: [&str; 8] = ["ok", "failed", "error", "refused", "cancelled", "asked", "task", STARTED];
-const STARTED: &str = "started";
 
 #[derive(Args)]
 #[command(args_conflicts_with_subcommands = true)]
@@ -32,8 +33,8 @@ pub struct Audit {
     #[arg(long, value_name = "NAME")]
     caller: Option<String>,
     /// Only calls that ended so
-    #[arg(long, value_parser = OUTCOMES)]
-    outcome: Option<String>,
+    #[arg(long, value_parser = PossibleValuesParser::new(Outcome::WORDS).try_map(|word| word.parse::<Outcome>()))]
+    outcome: Option<Outcome>,
     /// Only calls since a date, a time, or so long ago, such as 2h or 7d
     #[arg(long, value_name = "WHEN", value_parser = moment)]
     since: Option<i64>,
@@ -87,6 +88,7 @@ fn to_json(Record { id, call, ending }: Record) -> Json {
         .with("conversation", Json::of(&call.conversation))
         .with("method", call.method.as_str())
         .with("server", call.server.as_str())
+        .with("project", Json::of(&call.project))
         .with("tool", call.tool.as_str())
         .with("arguments", json(call.arguments))
         .with("decision", call.decision.as_str())
@@ -102,7 +104,7 @@ fn to_json(Record { id, call, ending }: Record) -> Json {
 
 fn to_line(Record { call, ending, .. }: &Record) -> String {
     one_line(&format!(
-        "{}  {:9}  {}  {} {}  ({}: {}; {:.1} ms; {} tokens)",
+        "{}  {:9}  {}  {} {}  ({}: {}; {:.1} ms; {} tokens{})",
         local_time(call.time_ms),
         ending.outcome,
         call.caller,
@@ -112,6 +114,7 @@ fn to_line(Record { call, ending, .. }: &Record) -> String {
         call.decided_by,
         ending.duration_us as f64 / 1000.0,
         ending.tokens,
+        call.project.as_ref().map(|project| format!("; in {project}")).unwrap_or_default(),
     ))
 }
 
@@ -119,11 +122,11 @@ impl Audit {
     pub async fn run(self) -> Result<(), Failure> {
         let store = home::store()?;
         if let Some(Action::Prune { before }) = self.action {
-            return print(&format!(
-                "Deleted {} records from before {}.",
-                store.prune(before).await?,
-                local_time(before)
-            ));
+            print(&format!("Deleted {} records from before {}.", store.prune(before).await?, local_time(before)))?;
+            if !store.compact().await? {
+                print("The file will shrink once you run this again while no other Ferrule is running.")?;
+            }
+            return Ok(());
         }
         tokio::select! {
             shown = self.show_all(&store) => shown,
@@ -144,12 +147,15 @@ impl Audit {
             since_ms: self.since.unwrap_or(0),
             tool: self.tool.clone(),
             caller: self.caller.clone(),
-            outcome: self.outcome.clone(),
+            outcome: self.outcome,
         };
-        let mut after = match self.last {
-            Some(count) => store.before_last(&filter, count.into()).await?,
+        let mut after = match self.since {
+            Some(since_ms) => store.id_before(since_ms).await?,
             None => 0,
         };
+        if let Some(count) = self.last {
+            after = store.before_last(&filter, after, count.into()).await?;
+        }
         // The outcome of a running call is still to come, and it is shown again when it has.
         filter.outcome.take_if(|_| self.follow);
         let mut running = Vec::new();
@@ -158,7 +164,7 @@ impl Audit {
             let is_last = page.len() < PAGE as usize;
             for record in page {
                 after = record.id;
-                running.extend((record.ending.outcome == STARTED).then_some(record.id));
+                running.extend((record.ending.outcome == Outcome::Started).then_some(record.id));
                 self.show(record)?;
             }
             if !is_last {
@@ -170,7 +176,7 @@ impl Audit {
             tokio::time::sleep(FOLLOW_EVERY).await;
             for id in std::mem::take(&mut running) {
                 match store.record_by_id(id).await? {
-                    Some(record) if record.ending.outcome == STARTED => running.push(id),
+                    Some(record) if record.ending.outcome == Outcome::Started => running.push(id),
                     Some(record) => self.show(record)?,
                     None => {}
                 }

@@ -4,15 +4,17 @@ use std::io::IsTerminal;
 
 use clap::Args;
 use mcp_ferrule::{
-    Client, Json, Method, Object,
+    Client, Context, Error, Json, Method, Object, Request,
     model::{Content, Progress, Tool, ToolOutput},
     schema,
 };
 use mcp_ferrule_gateway::{Mode, estimate_tokens};
 use mcp_ferrule_lint::Severity;
+use mcp_ferrule_store::Decision;
 use serde_json::Value;
 
 use crate::{
+    agent_shell,
     exit::{Exit, Failure, interrupted, usage},
     settings::Flags,
     sources::Sources,
@@ -191,8 +193,19 @@ impl Invoke {
     pub async fn call(&self) -> Result<(), Failure> {
         let call = async |client: &Client, sources: &Sources| {
             let tool = sources.definition(&self.name).await?;
+            let is_read_only =
+                tool.as_ref().and_then(|tool| tool.get("annotations")?.get("readOnlyHint")) == Some(Json::TRUE);
             let root: Value = tool.and_then(|tool| tool.get("inputSchema")?.decode().ok()).unwrap_or_default();
             let arguments = self.arguments(|name, text| schema::typed(&root, name, text))?;
+            if !is_read_only && let Err(failure) = agent_shell::only_for_a_person("call a tool that may change things")
+            {
+                let request =
+                    Request::new(Method::CallTool).with("name", self.name.as_str()).with("arguments", arguments);
+                let (verdict, error) =
+                    ((Decision::Denied, "Ferrule: an agent's shell"), Error::invalid_request(&failure.message));
+                sources.audit.record_refusal(&request, &Context::default(), verdict, error).await;
+                return Err(failure);
+            }
             let result = client.call(&self.name, arguments).on_progress(show_progress).raw().await?;
             if self.inspect.json {
                 print_json(&result.to_json())?;

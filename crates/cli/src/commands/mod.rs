@@ -11,3 +11,4 @@ pub mod model;
 pub mod serve;
 pub mod setup;
 pub mod stats;
+pub mod wrap;

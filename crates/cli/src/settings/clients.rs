@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::{
     Launch, Server,
+    identity::project_of,
     own::Permits,
     reader::{Reader, parse_toml},
     variables::{Scope, from_environment, read_env_file, workspace_of},
@@ -182,7 +183,7 @@ impl<'a> Entry<'a, '_> {
             }
             _ => return Err("Its entry has no `command` and no `url`".into()),
         };
-        let mut server = Server::new(self.name, Ok(launch));
+        let mut server = Server { project: project_of(&self.scope.workspace), ..Server::new(self.name, Ok(launch)) };
         // Cline and Roo Code, which are known by these keys, count in seconds too.
         let is_in_seconds = self.dialect == Dialect::Zed || self.get(&["autoApprove", "alwaysAllow"]).is_some();
         server.timeout =

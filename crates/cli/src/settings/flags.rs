@@ -8,6 +8,7 @@ use std::{
 };
 
 use clap::Args;
+use mcp_ferrule_gateway::Rules;
 use serde::{Deserialize, Deserializer, de::Error as _};
 
 use super::{AuthFlags, Launch, Server, Settings, read_variable, variables};
@@ -140,6 +141,21 @@ impl QueryLimits {
     }
 }
 
+impl RuleFlags {
+    pub fn add_to(&self, rules: &mut Rules) {
+        rules.allow.extend(self.allow.iter().cloned());
+        rules.deny.extend(self.deny.iter().cloned());
+    }
+}
+
+/// The name and the value in a `--header`. The values of its variables are added to `secrets`.
+pub fn read_header(header: &str, secrets: &mut Vec<String>) -> Result<(String, String), String> {
+    // The text is not repeated in the error, as it may be all secret.
+    let (name, value) = header.split_once(':').ok_or("Write --header as 'Name: value'")?;
+    // A variable keeps a secret off the command line, which other users can see.
+    Ok((name.to_owned(), variables::replace(value, false, |name| variables::from_environment(name, secrets))?))
+}
+
 impl Flags {
     pub fn with(&self, rules: &RuleFlags) -> Self {
         Flags { rules: rules.clone(), ..self.clone() }
@@ -157,8 +173,7 @@ impl Flags {
         built_in.fetch.extend(self.fetch.iter().cloned());
         settings.timeout = self.timeout.or(settings.timeout);
         settings.search_model = self.search_model.clone().or(settings.search_model.take());
-        settings.rules.allow.extend(self.rules.allow.iter().cloned());
-        settings.rules.deny.extend(self.rules.deny.iter().cloned());
+        self.rules.add_to(&mut settings.rules);
         self.auth.add_to(&mut settings.auth)?;
         for (mut name, launch) in self.remote(&mut settings.secrets)?.into_iter().chain(self.child()?) {
             while settings.servers.iter().any(|server| server.name == name) {
@@ -175,14 +190,7 @@ impl Flags {
 
     fn remote(&self, secrets: &mut Vec<String>) -> Result<Option<(String, Launch)>, String> {
         let Some(url) = &self.url else { return Ok(None) };
-        let mut headers = Vec::new();
-        for header in &self.header {
-            // The text is not repeated in the error, as it may be all secret.
-            let (name, value) = header.split_once(':').ok_or("Write --header as 'Name: value'")?;
-            // A variable keeps a secret off the command line, which other users can see.
-            let value = variables::replace(value, false, |name| variables::from_environment(name, secrets))?;
-            headers.push((name.to_owned(), value));
-        }
+        let headers = self.header.iter().map(|header| read_header(header, secrets)).collect::<Result<_, _>>()?;
         let host = url::Url::parse(url).ok().and_then(|url| Some(url.host_str()?.to_owned())).unwrap_or("url".into());
         Ok(Some((host, Launch::Url { url: url.clone(), headers, header_helper: None })))
     }

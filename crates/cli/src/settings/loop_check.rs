@@ -8,7 +8,7 @@ use std::{
 use super::{Launch, Server};
 
 /// The configs of the Ferrule processes above this one. It catches the loops that an entry does not show.
-const ANCESTORS: &str = "FERRULE_ANCESTORS";
+pub(super) const ANCESTORS: &str = "FERRULE_ANCESTORS";
 /// A larger file is no wrapper script.
 const MAX_SCRIPT_BYTES: u64 = 16 << 10;
 

@@ -2,27 +2,23 @@
 
 mod clients;
 mod flags;
+mod identity;
 mod loop_check;
 mod own;
+mod privacy;
 mod reader;
-mod secrets;
 mod team;
 mod variables;
 
-use std::{
-    ffi::OsString,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{ffi::OsString, path::PathBuf, time::Duration};
 
-use mcp_ferrule::digest;
-use mcp_ferrule_gateway::{Rules, Traits};
+use mcp_ferrule_gateway::{Rules, Sharing, Traits};
 use mcp_ferrule_search::Model;
 
 pub use self::{
-    flags::{Flags, QueryLimits, RuleFlags},
+    flags::{Flags, QueryLimits, RuleFlags, read_header},
+    identity::{built_in_identity, current_project},
     reader::{Stamps, parse_toml, read_text},
-    secrets::secrets_in,
     team::{AuthFlags, AuthSettings},
     variables::{input_variable, read_variable, workspace_of},
 };
@@ -72,8 +68,9 @@ pub struct Server {
     pub is_prefixed: bool,
     /// Whether we should fail if it does not start.
     pub is_required: bool,
-    /// Whether each authenticated caller gets a process or session of their own.
-    pub is_per_caller: bool,
+    pub sharing: Sharing,
+    /// The folder that it is used for.
+    pub project: PathBuf,
     pub timeout: Option<Duration>,
     pub start_timeout: Option<Duration>,
     pub traits: Traits,
@@ -96,35 +93,19 @@ pub enum Launch {
 }
 
 impl Server {
-    fn new(name: &str, launch: Result<Launch, String>) -> Self {
-        let (is_required, is_per_caller, timeout, start_timeout, traits) = Default::default();
+    pub fn new(name: &str, launch: Result<Launch, String>) -> Self {
+        let privacy = launch.as_ref().map(|launch| privacy::default_privacy(name, launch)).unwrap_or_default();
         Server {
             name: name.to_owned(),
             launch,
             is_prefixed: true,
-            is_required,
-            is_per_caller,
-            timeout,
-            start_timeout,
-            traits,
+            is_required: false,
+            sharing: Sharing::default(),
+            project: current_project(),
+            timeout: None,
+            start_timeout: None,
+            traits: Traits { privacy, ..Traits::default() },
         }
-    }
-
-    /// What its pins and standing rules belong to.
-    pub fn identity(&self) -> String {
-        let mut parts = vec![self.name.clone()];
-        match &self.launch {
-            Ok(Launch::Url { url, .. }) => parts.push(url.clone()),
-            Ok(Launch::Command { words, cwd, .. }) => {
-                parts.extend(words.iter().map(|word| word.to_string_lossy().into_owned()));
-                // `python server.py` is another server in another folder. A program on the PATH is the same anywhere.
-                let folder = std::path::absolute(cwd.as_deref().unwrap_or(Path::new("."))).unwrap_or_default();
-                let names_local_file = |word: &OsString| Path::new(word).is_relative() && folder.join(word).exists();
-                parts.extend(words.iter().any(names_local_file).then(|| folder.display().to_string()));
-            }
-            Err(_) => {}
-        }
-        digest(parts.iter().map(String::as_str))
     }
 }
 

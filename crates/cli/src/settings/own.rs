@@ -2,12 +2,13 @@
 
 use std::{collections::BTreeMap, num::NonZeroU32, path::Path, time::Duration};
 
-use mcp_ferrule_gateway::{Results, Rules, Search};
+use mcp_ferrule_gateway::{Privacy, Results, Rules, Search, Sharing};
 use serde::Deserialize;
 
 use super::{
     AuthSettings, BuiltIn, Launch, QueryLimits, Server, Settings, clients,
     flags::read_seconds,
+    identity::project_of,
     reader::{Reader, parse_toml},
     team::AccessTable,
     variables::Scope,
@@ -100,8 +101,8 @@ struct ServerTable {
     headers: BTreeMap<String, String>,
     disabled: bool,
     trusted: bool,
-    private: bool,
-    per_caller: bool,
+    private: Option<bool>,
+    per_caller: Option<bool>,
     trust_hints: Option<bool>,
     #[serde(deserialize_with = "read_seconds")]
     timeout: Option<Duration>,
@@ -201,7 +202,8 @@ impl File {
         let mut servers = Vec::new();
         for (name, table) in &self.servers {
             table.check().map_err(|why| format!("[servers.{name}] {why}"))?;
-            servers.extend(table.launch(scope, reader).transpose().map(|launch| Server::new(name, launch)));
+            let launch = table.launch(scope, reader).transpose();
+            servers.extend(launch.map(|it| Server { project: project_of(&scope.workspace), ..Server::new(name, it) }));
         }
         for import in &self.import {
             let path = scope.path(import, reader)?;
@@ -259,9 +261,14 @@ impl ServerTable {
     fn amend(&self, server: &mut Server) {
         (server.timeout, server.start_timeout) =
             (self.timeout.or(server.timeout), self.start_timeout.or(server.start_timeout));
-        (server.traits.is_trusted, server.traits.is_private) = (self.trusted, self.private);
+        server.traits.is_trusted = self.trusted;
+        if let Some(is_private) = self.private {
+            server.traits.privacy = if is_private { Privacy::Private } else { Privacy::Public };
+        }
         server.traits.distrusts_hints = self.trust_hints.map_or(server.traits.distrusts_hints, |trusts| !trusts);
-        server.is_per_caller = self.per_caller;
+        if let Some(is_per_caller) = self.per_caller {
+            server.sharing = if is_per_caller { Sharing::PerCaller } else { Sharing::Shared };
+        }
         server.traits.calls_per_minute = self.calls_per_minute.map(u32::from);
     }
 }

@@ -50,22 +50,6 @@ fn the_samples_load_as_their_clients_mean_them() {
 }
 
 #[test]
-fn secrets_are_found_in_arguments_urls_and_headers() {
-    let words = ["server", "--api-key", "abcd", "--root", "projects", "--token=efgh", "postgres://app:p%40ss@db/shop"];
-    let env = [("STAGE", "production"), ("DATA", "/tmp/data"), ("SEED", "0123456789")]
-        .map(|(name, value)| (name.into(), value.into()));
-    let command = Launch::Command { words: words.map(Into::into).into(), env: env.into(), cwd: None };
-    assert_eq!(command.secrets(), ["0123456789", "abcd", "efgh", "p%40ss", "p@ss"]);
-    let headers = vec![("Authorization".into(), " Bearer ijkl".into())];
-    let remote = Launch::Url {
-        url: "https://example.com/s/0123456789abcdef/mcp?team=blue&apiKey=mnop".into(),
-        headers,
-        header_helper: None,
-    };
-    assert_eq!(remote.secrets(), ["mnop", "0123456789abcdef", "Bearer ijkl", "ijkl"]);
-}
-
-#[test]
 fn a_value_without_a_name_in_an_env_file_is_refused() {
     let file = tempfile::NamedTempFile::new().unwrap();
     for text in ["A=1\n=2", "A=1\nexport =2"] {

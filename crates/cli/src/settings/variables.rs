@@ -2,7 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{reader::Reader, secrets_in};
+use mcp_ferrule_secrets::secrets_in;
+
+use super::reader::Reader;
 
 pub fn read_variable(name: &str) -> Result<String, String> {
     std::env::var(name).map_err(|_| format!("The environment variable {name} is not set; set it"))

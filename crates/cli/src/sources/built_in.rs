@@ -5,7 +5,7 @@ use std::sync::Arc;
 use mcp_ferrule::{AnyService, prelude::*};
 use mcp_ferrule_basics::{Folder, Hosts};
 use mcp_ferrule_db::Database;
-use mcp_ferrule_gateway::{Databases, Traits};
+use mcp_ferrule_gateway::{Databases, Privacy, Traits};
 use serde_json::Value;
 
 use crate::settings::BuiltIn;
@@ -14,16 +14,27 @@ use crate::settings::BuiltIn;
 pub struct Opened {
     pub databases: Vec<Database>,
     pub servers: Vec<(&'static str, Server, Traits)>,
+    folder: Option<String>,
 }
 
 /// The name of the source that has the databases.
 pub const DATABASES: &str = "db";
+const FILES: &str = "files";
 
 fn new() -> Server {
     Server::new("ferrule", env!("CARGO_PKG_VERSION"))
 }
 
 impl Opened {
+    /// What the source called `name` acts on.
+    pub fn places(&self, name: &str) -> Vec<String> {
+        match name {
+            DATABASES => self.databases.iter().map(Database::location).collect(),
+            FILES => self.folder.iter().cloned().collect(),
+            _ => Vec::new(),
+        }
+    }
+
     pub fn divisible_databases(&self) -> Databases {
         let all = self.databases.clone();
         let serve = move |names: Vec<String>| {
@@ -37,7 +48,7 @@ impl Opened {
 }
 
 pub fn open(wanted: &BuiltIn) -> Result<Opened, String> {
-    let private = || Traits { is_private: true, ..Traits::default() };
+    let private = || Traits { privacy: Privacy::Private, ..Traits::default() };
     let trusted = || Traits { is_trusted: true, ..Traits::default() };
     let (limits, mut servers, mut shown) = (wanted.query.for_databases(), Vec::new(), serde_json::Map::new());
     let databases: Vec<_> =
@@ -55,10 +66,12 @@ pub fn open(wanted: &BuiltIn) -> Result<Opened, String> {
         shown.insert("basics".into(), json!(true));
         servers.push(("basics", mcp_ferrule_basics::mount(new()), trusted()));
     }
+    let mut root = None;
     if let Some(path) = &wanted.files {
         let folder = Folder::open(path, wanted.dotfiles)?;
+        root = Some(folder.root().display().to_string());
         shown.insert("files".into(), json!({"folder": folder.root().to_string_lossy(), "dotfiles": wanted.dotfiles}));
-        servers.push(("files", folder.mount(new()), private()));
+        servers.push((FILES, folder.mount(new()), Traits { has_many_resources: true, ..private() }));
     }
     if !wanted.fetch.is_empty() {
         shown.insert("fetch".into(), json!(wanted.fetch));
@@ -71,7 +84,7 @@ pub fn open(wanted: &BuiltIn) -> Result<Opened, String> {
             trusted(),
         ));
     }
-    Ok(Opened { databases, servers })
+    Ok(Opened { databases, servers, folder: root })
 }
 
 struct InForce(Value);

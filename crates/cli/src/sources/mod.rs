@@ -3,6 +3,7 @@
 pub mod built_in;
 mod callers;
 mod remote;
+mod upkeep;
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
@@ -10,20 +11,28 @@ use futures_util::future::{join_all, try_join_all};
 use mcp_ferrule::{AnyService, Auth, Client, Error, Json};
 use mcp_ferrule_db::Database;
 use mcp_ferrule_gateway::{Audit, Audited, Backend, Bridge, Gateway, Mode, Source, Traits};
-use mcp_ferrule_store::{Store, now_ms};
-use tokio::time::{Instant, sleep};
+use mcp_ferrule_secrets::secrets_in;
+use mcp_ferrule_store::Store;
+use parking_lot::Mutex;
+use tokio::time::sleep;
 
-pub use self::callers::set_terms;
+pub use self::{callers::set_terms, remote::upstream, upkeep::upkeep};
 use crate::{
     exit::{Exit, Failure, usage},
     home,
-    settings::{Flags, Server, Settings, Stamps, secrets_in},
+    settings::{Flags, Server, Settings, Stamps, built_in_identity, current_project},
 };
 
 /// How often the config files are looked at. A change counts once it has rested that long: editors write in steps.
 const LOOK_EVERY: Duration = Duration::from_millis(250);
-const PRUNE_EVERY: Duration = Duration::from_secs(3600);
-const DAY_MS: i64 = 24 * 3600 * 1000;
+
+/// The record in this process's store.
+pub fn open_audit() -> Result<Audit, Failure> {
+    let audit = Audit::new(home::store()?);
+    audit.redact(home::store_server()?.iter().flat_map(|server| secrets_in("password", &server.password)));
+    crate::logging::redact_like(&audit);
+    Ok(audit)
+}
 
 /// The sources, opened.
 pub struct Sources {
@@ -75,10 +84,7 @@ impl Sources {
     }
 
     async fn with_settings(flags: &Flags, settings: Settings, stamps: Stamps, mode: Mode) -> Result<Self, Failure> {
-        let store = home::store()?;
-        let audit = Audit::new(store.clone());
-        audit.redact(home::store_server()?.iter().flat_map(|server| secrets_in("password", server.password())));
-        crate::logging::redact_like(&audit);
+        let (store, audit) = (home::store()?, open_audit()?);
         let gateway = Gateway::new(mode, audit.clone());
         let (service, flags) = (AnyService::new(gateway.clone()), flags.clone());
         let (built_in, servers, bridge, auth, none) = Default::default();
@@ -112,15 +118,14 @@ impl Sources {
     async fn start_bridge(&mut self, settings: Settings) -> Result<(), Failure> {
         let server = Server { timeout: settings.timeout, ..settings.servers[0].clone() };
         self.audit.redact(settings.secrets);
-        let target = remote::target(&server, &self.audit).await.map_err(usage)?;
-        let bridge = self.bridge.insert(Arc::new(Bridge::new(
-            target,
-            remote::options(&server, self.mode),
-            self.flags.has_many_clients,
-        )));
+        let mut upstream = upstream(&server, self.mode, &self.audit).await.map_err(usage)?;
+        upstream.options.quotes_stderr = !self.flags.has_many_clients;
+        let bridge =
+            self.bridge.insert(Arc::new(Bridge::new(upstream.target, upstream.options, self.flags.has_many_clients)));
         self.service = AnyService::new(Audited {
             service: bridge.clone(),
             name: server.name,
+            project: upstream.identity.project,
             mode: self.mode,
             audit: self.audit.clone(),
         });
@@ -149,6 +154,7 @@ impl Sources {
         let passwords =
             self.databases().iter().filter_map(Database::password).flat_map(|it| secrets_in("password", it));
         self.audit.redact(settings.secrets.iter().cloned().chain(passwords));
+        self.audit.keep_readable(self.databases().iter().map(|database| database.name().to_owned()));
         let servers = settings.servers.iter().map(async |server| {
             let server =
                 Server { timeout: server.timeout.or(settings.timeout), traits: Traits::default(), ..server.clone() };
@@ -164,12 +170,13 @@ impl Sources {
         let built_in = self.built_in.servers.iter().map(|(name, server, traits)| {
             // The guard tells sources apart by name.
             let databases = (*name == built_in::DATABASES).then(|| self.built_in.divisible_databases());
+            let identity = built_in_identity(name, &self.built_in.places(name), &current_project());
             let mut name = (*name).to_owned();
             while settings.servers.iter().any(|other| other.name == name) {
                 name.insert_str(0, "ferrule-");
             }
             Source {
-                backend: self.gateway.local(&name, server.clone()),
+                backend: self.gateway.local(&name, identity, server.clone()),
                 is_prefixed: false,
                 traits: traits.clone(),
                 databases,
@@ -187,11 +194,8 @@ impl Sources {
     }
 
     async fn start(&self, server: &Server) -> Arc<Backend> {
-        match remote::target(server, &self.audit).await {
-            Ok(target) => {
-                let start = if server.is_per_caller { Gateway::per_caller } else { Gateway::remote };
-                start(&self.gateway, &server.name, &server.identity(), target, remote::options(server, self.mode))
-            }
+        match upstream(server, self.mode, &self.audit).await {
+            Ok(upstream) => self.gateway.remote(upstream),
             Err(why) => self.gateway.broken(&server.name, &why),
         }
     }
@@ -212,31 +216,26 @@ impl Sources {
         Ok(tools.into_iter().find(|it| it.get("name").is_some_and(|name| name.as_str().as_deref() == Some(tool))))
     }
 
-    /// Reloads the config files when they change, and deletes records that are past their time.
+    /// Reloads the config files when they change, and deletes what is past its time.
     pub async fn maintain(&mut self) -> Infallible {
+        let keep_days = Mutex::new(self.settings.keep_days);
+        let deleting = upkeep(self.store.clone(), || *keep_days.lock());
         if self.flags.config.is_empty() {
-            return std::future::pending().await;
+            return deleting.await;
         }
-        let (mut last_seen, mut next_pruning) = (self.stamps.clone(), Instant::now());
-        loop {
-            if next_pruning <= Instant::now() && (self.settings.keep_days.is_some() || self.auth.is_some()) {
-                next_pruning = Instant::now() + PRUNE_EVERY;
-                self.prune().await.unwrap_or_else(|error| tracing::warn!("Old records were not deleted. {error}"));
+        let reloading = async {
+            let mut last_seen = self.stamps.clone();
+            loop {
+                sleep(LOOK_EVERY).await;
+                let now = self.stamps.renewed();
+                if now != self.stamps && now == last_seen {
+                    self.reload().await.unwrap_or_else(|why| tracing::warn!("The old settings stay in force. {why}"));
+                    *keep_days.lock() = self.settings.keep_days;
+                }
+                last_seen = now;
             }
-            sleep(LOOK_EVERY).await;
-            let now = self.stamps.renewed();
-            if now != self.stamps && now == last_seen {
-                self.reload().await.unwrap_or_else(|why| tracing::warn!("The old settings stay in force. {why}"));
-            }
-            last_seen = now;
-        }
-    }
-
-    async fn prune(&self) -> Result<(), Error> {
-        if let Some(days) = self.settings.keep_days {
-            self.store.prune(now_ms() - i64::from(days) * DAY_MS).await?;
-        }
-        self.store.forget_idle_callers().await
+        };
+        tokio::select! { never = deleting => never, never = reloading => never }
     }
 
     async fn reload(&mut self) -> Result<(), String> {

@@ -3,17 +3,32 @@
 use std::{collections::BTreeMap, process::Stdio, time::Duration};
 
 use mcp_ferrule::{Command, ConnectOptions, OAuth, Remote, Target};
-use mcp_ferrule_gateway::{Audit, Mode};
+use mcp_ferrule_gateway::{Audit, Mode, Upstream};
+use mcp_ferrule_secrets::secrets_in;
 
 use crate::{
     home,
-    settings::{Launch, Server, secrets_in},
+    settings::{Launch, Server},
 };
 
 const HELPER_TIME: Duration = Duration::from_secs(10);
 
-pub(super) fn options(server: &Server, mode: Mode) -> ConnectOptions {
+/// The server's secrets are given to `audit`, to be kept out of the record.
+pub async fn upstream(server: &Server, mode: Mode, audit: &Audit) -> Result<Upstream, String> {
+    audit.keep_readable([server.name.clone()]);
+    Ok(Upstream {
+        name: server.name.clone(),
+        identity: server.identity(),
+        target: target(server, audit).await?,
+        options: options(server, mode),
+        sharing: server.sharing,
+    })
+}
+
+fn options(server: &Server, mode: Mode) -> ConnectOptions {
     let mut options = ConnectOptions::default();
+    // A server's last words may be about another call, or another caller.
+    options.quotes_stderr = mode == Mode::Person;
     if mode == Mode::Transparent {
         // The client alone decides how long to wait.
         (options.quiet_time, options.call_time) = (None, None);
@@ -24,8 +39,7 @@ pub(super) fn options(server: &Server, mode: Mode) -> ConnectOptions {
     options
 }
 
-/// The server's secrets are given to `audit`, to be kept out of the record.
-pub(super) async fn target(server: &Server, audit: &Audit) -> Result<Target, String> {
+async fn target(server: &Server, audit: &Audit) -> Result<Target, String> {
     let launch = server.launch.as_ref()?;
     audit.redact(launch.secrets());
     match launch {
@@ -42,7 +56,7 @@ pub(super) async fn target(server: &Server, audit: &Audit) -> Result<Target, Str
                 headers.retain(|(name, _)| !printed.keys().any(|newer| newer.eq_ignore_ascii_case(name)));
                 headers.extend(printed);
             }
-            let (audit, identity) = (audit.clone(), server.identity());
+            let (audit, identity) = (audit.clone(), server.identity().exact);
             let oauth = OAuth::stored(home::tokens().map_err(|failure| failure.message)?).on_secret(move |secret| {
                 secrets_in("token", secret).into_iter().for_each(|secret| audit.redact_token(&identity, secret))
             });

@@ -28,6 +28,11 @@ fn isolated(program: &str) -> Command {
         .env_remove("FERRULE_STORE")
         .env_remove("FERRULE_SEARCH_MODEL")
         .env("HF_HUB_OFFLINE", "1");
+    // Whoever runs the tests may be an agent.
+    for variable in ["CLAUDE_CODE_CHILD_SESSION", "CODEX_THREAD_ID", "GEMINI_CLI_IN_SHELL", "OPENCODE", "CURSOR_AGENT"]
+    {
+        command.env_remove(variable);
+    }
     HOME.with(|home| _ = command.env("FERRULE_HOME", home.path()));
     command
 }

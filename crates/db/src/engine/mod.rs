@@ -9,7 +9,9 @@ use std::{borrow::Cow, fmt, sync::Arc, time::Duration};
 
 use futures_util::future::BoxFuture;
 
-use crate::{Settings, address::Address, net::pool::Pool, rows::Table, schema::TableName};
+use mcp_ferrule_dburl::{Address, Protocol};
+
+use crate::{Settings, net::pool::Pool, rows::Table, schema::TableName};
 
 /// One database. Dropping any of the futures stops its query.
 pub(crate) trait Engine: Send + Sync {
@@ -54,7 +56,7 @@ pub(crate) enum Catalog<'a> {
 pub(crate) fn open(source: &str, settings: &Arc<Settings>) -> Result<Arc<dyn Engine>, String> {
     Ok(match Address::parse(source)? {
         None => Arc::new(sqlite::Sqlite::open(source, settings.clone())?),
-        Some(address) if address.dialect == Dialect::Postgres => {
+        Some(address) if address.protocol == Protocol::Postgres => {
             Arc::new(Pool::<postgres::Postgres>::new(address, settings.clone()))
         }
         Some(address) => Arc::new(Pool::<mysql::Mysql>::new(address, settings.clone())),

@@ -2,6 +2,8 @@
 
 use futures_util::future::BoxFuture;
 
+use mcp_ferrule_dburl::Protocol;
+
 use super::{Catalog, Dialect, Engine, Failure};
 use crate::{
     net::pool::{Connection, Pool, Statement},
@@ -18,7 +20,10 @@ pub(super) trait Remote: Connection {
 
 impl<C: Remote> Engine for Pool<C> {
     fn dialect(&self) -> Dialect {
-        self.site.address.dialect
+        match self.site.address.protocol {
+            Protocol::Postgres => Dialect::Postgres,
+            Protocol::Mysql => Dialect::Mysql,
+        }
     }
 
     fn database(&self) -> &str {

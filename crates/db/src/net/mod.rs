@@ -1,27 +1,17 @@
 //! What the engines that are reached over a socket share.
 
 pub(crate) mod pool;
-pub(crate) mod tls;
 
 use std::io;
 
 use bytes::{Buf, BytesMut};
-use tokio::{
-    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
-    net::TcpStream,
-};
+use mcp_ferrule_dburl::{Address, Stream, tls};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use crate::{
-    address::Address,
-    rows::{Cell, Sink},
-};
+use crate::rows::{Cell, Sink};
 
 /// After the cap, this much is read and dropped to keep the connection. Past it, the query is stopped instead.
 pub(crate) const DRAIN_BYTES: usize = 256 << 10;
-
-trait Stream: AsyncRead + AsyncWrite + Unpin + Send + Sync {}
-
-impl<T: AsyncRead + AsyncWrite + Unpin + Send + Sync> Stream for T {}
 
 /// A connection to a server, from which messages are read in parts, so that none need be held whole.
 pub(crate) struct Socket {
@@ -33,17 +23,7 @@ pub(crate) struct Socket {
 
 impl Socket {
     pub async fn connect(address: &Address) -> io::Result<Self> {
-        let stream: Box<dyn Stream> = match &address.socket {
-            #[cfg(unix)]
-            Some(path) => Box::new(tokio::net::UnixStream::connect(path).await?),
-            #[cfg(not(unix))]
-            Some(_) => return Err(io::Error::other("this system has no Unix sockets")),
-            None => {
-                let stream = TcpStream::connect((address.host.as_str(), address.port)).await?;
-                stream.set_nodelay(true)?;
-                Box::new(stream)
-            }
-        };
+        let stream = address.connect().await?;
         Ok(Socket { stream, buffer: BytesMut::new(), certificate: None })
     }
 

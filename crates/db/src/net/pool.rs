@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use mcp_ferrule_dburl::Address;
 use parking_lot::Mutex;
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore},
@@ -10,7 +11,6 @@ use tokio::{
 
 use crate::{
     Settings,
-    address::Address,
     engine::Failure,
     rows::{Records, Sink},
 };

@@ -27,6 +27,7 @@ pub struct Endpoint {
     limits: Limits,
     keys: Arc<SealKeys>,
     on_invalid_state: Option<Witness>,
+    on_notification: Option<Arc<dyn Fn(Request) + Send + Sync>>,
 }
 
 type Witness = Arc<dyn Fn(Request, Context, Error) -> BoxFuture<'static, ()> + Send + Sync>;
@@ -39,6 +40,7 @@ impl Endpoint {
             limits: Limits::default(),
             keys: Arc::new(SealKeys::random()),
             on_invalid_state: None,
+            on_notification: None,
         }
     }
 
@@ -65,6 +67,13 @@ impl Endpoint {
             on_invalid_state: Some(Arc::new(move |request, cx, error| Box::pin(witness(request, cx, error)))),
             ..self
         }
+    }
+
+    /// Gives `hear` each notification of a client that is not about a call or the handshake, such as
+    /// `notifications/roots/list_changed`. It must not block.
+    #[must_use]
+    pub fn on_notification(self, hear: impl Fn(Request) + Send + Sync + 'static) -> Self {
+        Endpoint { on_notification: Some(Arc::new(hear)), ..self }
     }
 
     /// Serves on stdin and stdout. When input ends, open calls are answered and this returns.

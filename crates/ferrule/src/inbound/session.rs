@@ -13,8 +13,8 @@ use parking_lot::Mutex;
 
 use super::{Endpoint, handshake::Handshake, modern};
 use crate::{
-    Answerer, CallInfo, Caller, Context, Conversation, Error, Method, Notifier, Object, Request, Revision, meta,
-    util::Latch,
+    Answerer, CallInfo, Caller, Context, Conversation, Error, Method, Notifier, Object, Request, Revision,
+    memory::Reservation, meta, util::Latch,
 };
 
 pub(super) struct Session {
@@ -31,15 +31,36 @@ pub(super) struct Session {
 pub(super) enum Answer {
     Single(Option<Id>, Result<Object, Error>),
     Batch(Vec<Answer>),
+    /// With the room that it takes, which is kept until it has been written.
+    Large(Box<Answer>, Box<Reservation>),
 }
 
 /// The work that a frame has caused. It gives `None` if the client has cancelled it.
 pub(super) type Work = BoxFuture<'static, Option<Answer>>;
 
 impl Answer {
+    /// The answer to a call; `None` if it was cancelled.
+    pub fn of(id: Id, outcome: Option<Result<Object, Error>>, cx: &Context) -> Option<Self> {
+        let outcome = outcome?;
+        let room = cx.take_room().filter(|_| outcome.is_ok());
+        let answer = Answer::Single(Some(id), outcome);
+        Some(match room {
+            Some(room) => Answer::Large(Box::new(answer), room),
+            None => answer,
+        })
+    }
+
+    pub fn into_room(self) -> Option<Reservation> {
+        match self {
+            Answer::Large(_, room) => Some(*room),
+            _ => None,
+        }
+    }
+
     pub fn write(&self, out: &mut Vec<u8>) {
         match self {
             Answer::Single(id, outcome) => write_response(id.as_ref(), outcome, out),
+            Answer::Large(answer, _) => answer.write(out),
             Answer::Batch(answers) => {
                 for (index, answer) in answers.iter().enumerate() {
                     out.push(if index == 0 { b'[' } else { b',' });
@@ -55,12 +76,6 @@ impl Answer {
 struct OpenCall {
     session: Arc<Session>,
     id: Id,
-}
-
-impl OpenCall {
-    fn answer(&self, outcome: Option<Result<Object, Error>>) -> Option<Answer> {
-        Some(Answer::Single(Some(self.id.clone()), outcome?))
-    }
 }
 
 impl Drop for OpenCall {
@@ -120,7 +135,8 @@ impl Session {
                 let id = Id::from_json(notification.params.get("requestId")?)?;
                 self.calls.lock().get(&id)?.cancel();
             }
-            Ok(Message::Notification(_)) => {}
+            Ok(Message::Notification(it)) if matches!(it.method, Method::Initialized | Method::Progress) => {}
+            Ok(Message::Notification(notification)) => self.endpoint.on_notification.as_ref()?(notification),
             Ok(Message::Response(id, outcome)) => self.handshake.get()?.answer(&id?, outcome),
             Err(Malformed { id, error, .. }) => self.handshake.get()?.answer(&id?, Err(error)),
         }
@@ -146,14 +162,15 @@ impl Session {
         Some(if is_modern {
             Box::pin(async move {
                 let OpenCall { session, .. } = &call;
-                call.answer(cx.govern(pin!(modern::respond(&session.endpoint, request, &cx, &session.closing))).await)
+                let outcome = cx.govern(pin!(modern::respond(&session.endpoint, request, &cx, &session.closing))).await;
+                Answer::of(call.id.clone(), outcome, &cx)
             })
         } else {
             Box::pin(async move {
                 let (session, handshake) = (&call.session, call.session.handshake.get()?);
-                call.answer(
-                    cx.govern(pin!(handshake.respond(&session.endpoint, request, &cx, &session.standing))).await,
-                )
+                let outcome =
+                    cx.govern(pin!(handshake.respond(&session.endpoint, request, &cx, &session.standing))).await;
+                Answer::of(call.id.clone(), outcome, &cx)
             })
         })
     }

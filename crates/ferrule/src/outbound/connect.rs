@@ -50,7 +50,7 @@ where
     let link = Link::new(options);
     let connect = async { negotiate(Channel::new(start(link.clone()).await?, link.clone()), options, revision).await };
     timeout(options.start_time, connect).await.unwrap_or_else(|_| {
-        let (time, stderr) = (options.start_time, link.stderr.quote());
+        let (time, stderr) = (options.start_time, link.last_words());
         Err(Error::local(
             ErrorKind::Timeout,
             format!("{target} did not answer within {time:?}; is it an MCP server?{stderr}"),

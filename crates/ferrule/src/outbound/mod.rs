@@ -66,6 +66,9 @@ pub struct ConnectOptions {
     pub call_time: Option<Duration>,
     /// Answers what a handshake server asks while no call is open. Default: such questions are refused.
     pub answerer: Option<Answerer>,
+    /// Whether the error for a child that has failed ends with its last lines on stderr. Turn it off if several callers
+    /// share the child, as those lines may be about any of them; they are then logged. Default: on.
+    pub quotes_stderr: bool,
     /// Bounds on what the server can make us hold.
     pub limits: Limits,
 }
@@ -81,6 +84,7 @@ impl Default for ConnectOptions {
             quiet_time: Some(Duration::from_secs(60)),
             call_time: Some(Duration::from_secs(3600)),
             answerer: None,
+            quotes_stderr: true,
             limits: Limits::default(),
         }
     }
@@ -162,6 +166,13 @@ impl Connection {
     /// What the server said of itself when we connected.
     pub fn discovery(&self) -> Discovery {
         Discovery::from_result(&self.0.discovery)
+    }
+
+    /// Sends a notification that belongs to no call, such as `notifications/roots/list_changed`.
+    pub fn notify(&self, notification: Request) {
+        if notification.method.as_str().starts_with("notifications/") {
+            self.0.channel.link.tell(notification);
+        }
     }
 
     /// Why the connection has ended, if it has.

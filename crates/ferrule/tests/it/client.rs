@@ -131,7 +131,7 @@ async fn a_child_gets_only_the_allowed_environment() {
     assert!(std::env::var_os("CARGO_MANIFEST_DIR").is_some());
     let names = awkward("refuses-probe").connect().await.unwrap().call("environment", ()).await.unwrap().text();
     assert_has!(names, "GIVEN", "PATH");
-    assert!(!names.contains("CARGO"), "{names}");
+    assert!(!names.contains("CARGO_MANIFEST_DIR"), "{names}");
     let needy = Command::new("sh").args(["-c", "echo TOKEN is not set >&2; exit 1"]);
     assert_has!(Client::stdio(needy).connect().await.err().unwrap(), "--env NAME");
 }

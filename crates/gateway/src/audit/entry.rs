@@ -1,26 +1,23 @@
 //! One call's way into the record.
 
 use std::{
+    pin::Pin,
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use futures_util::{FutureExt, future::BoxFuture};
-use mcp_ferrule::{Caller, Error, Json, Method, Object, Reply, excerpt};
-use mcp_ferrule_store::{Call, Ending, now_ms};
+use mcp_ferrule::{Error, Json, Object, Reply, excerpt, model::Questions};
+use mcp_ferrule_secrets::Secrets;
+use mcp_ferrule_store::{Call, Decision, Ending, Outcome, now_ms};
 
 use super::Shared;
-use crate::{
-    Mode,
-    callers::name_of,
-    context::trimming::{Trimmed, binary_tokens},
-};
+use crate::tokens::{self, binary_tokens};
 
-/// How much is recorded of the arguments of a call that has no access or is over a rate limit.
+/// How much is recorded of the arguments of a call that no rate limit holds back.
 const TURNED_AWAY_BYTES: usize = 4096;
 
 fn estimate_tokens(text: &str) -> i64 {
-    crate::context::tokens::estimate(text) as i64
+    tokens::estimate(text) as i64
 }
 
 /// Of the estimate for all of `result`, what a model does not read as text.
@@ -35,52 +32,51 @@ fn unread_tokens(result: &Object) -> i64 {
 /// The record of one call. If it is dropped unfinished, the call is recorded as cancelled.
 pub(crate) struct Entry<'a> {
     audit: &'a Shared,
+    call: Box<Call>,
     state: State,
     since: Instant,
-    argument_tokens: i64,
+    /// Those that came in its arguments, and that its result may repeat.
+    passwords: Vec<String>,
     /// What the model is spared.
     pub saved_tokens: usize,
     /// What it gets of a result that is trimmed.
-    shown_tokens: Option<usize>,
-    /// Set if the result alone does not tell.
-    outcome: Option<&'static str>,
+    pub shown_tokens: Option<usize>,
+    is_refused: bool,
     open: Arc<()>,
 }
 
 enum State {
-    Unwritten(Box<Call>),
-    Starting(BoxFuture<'static, Result<i64, Error>>),
+    Unwritten,
+    Starting(Pin<Box<dyn Future<Output = Result<i64, Error>> + Send + Sync>>),
     Started(i64),
+    /// Nothing more is to be written.
     Finished,
 }
 
 impl<'a> Entry<'a> {
-    pub(super) fn new(audit: &'a Shared, call: Call) -> Self {
+    pub(super) fn new(audit: &'a Shared, call: Call, passwords: Vec<String>) -> Self {
         Entry {
             audit,
-            argument_tokens: call.arguments.as_deref().map_or(0, estimate_tokens),
-            state: State::Unwritten(Box::new(call)),
+            call: Box::new(call),
+            state: State::Unwritten,
             since: Instant::now(),
+            passwords,
             saved_tokens: 0,
             shown_tokens: None,
-            outcome: None,
+            is_refused: false,
             open: audit.open_entries.clone(),
         }
     }
 
-    fn edit(&mut self, change: impl FnOnce(&mut Call)) {
-        if let State::Unwritten(call) = &mut self.state {
-            change(call);
-        }
+    /// Records which source the call is for.
+    pub fn server(&mut self, name: &str, project: &str) {
+        self.call.server = name.to_owned();
+        self.call.project = Some(project).filter(|project| !project.is_empty()).map(String::from);
     }
 
-    pub fn server(&mut self, name: &str) {
-        self.edit(|call| call.server = name.to_owned());
-    }
-
-    pub fn count_trimming(&mut self, trimmed: &Trimmed) {
-        self.saved_tokens += trimmed.saved_tokens;
-        self.shown_tokens = trimmed.shown_tokens;
+    /// Records the name that the call has turned out to be for. A name is never a secret, even if a password is the same.
+    pub fn name(&mut self, name: &str) {
+        name.clone_into(&mut self.call.tool);
     }
 
     /// Counts its duration from `time_ms`.
@@ -89,122 +85,116 @@ impl<'a> Entry<'a> {
             self.since.checked_sub(Duration::from_millis((now_ms() - time_ms).max(0) as u64)).unwrap_or(self.since);
     }
 
-    /// [`Entry::refuse`], for a call that no rate limit holds back: it must not be able to fill the store.
-    pub fn turn_away(&mut self, decision: &str, by: &str) {
-        self.refuse(decision, by);
-        self.edit(|call| {
-            call.tool = excerpt(&call.tool).into_owned();
-            for text in [&mut call.arguments, &mut call.client]
-                .into_iter()
-                .flatten()
-                .filter(|text| text.len() > TURNED_AWAY_BYTES)
-            {
-                *text = Json::string(&format!("{}…", &text[..text.floor_char_boundary(TURNED_AWAY_BYTES)])).to_string();
-            }
-        });
-    }
-
     /// Records what becomes of the call, and who or what says so.
-    pub fn decide(&mut self, decision: &str, by: &str) {
-        self.edit(|call| (call.decision, call.decided_by) = (decision.to_owned(), by.to_owned()));
-    }
-
-    /// Records the decision that follows from who is calling. The guard may replace it.
-    pub fn admit(&mut self, mode: Mode, method: &Method, caller: &Caller) {
-        match mode {
-            Mode::Guarded if *method == Method::CallTool => self.decide("undecided", "Ferrule"),
-            Mode::Guarded => self.decide("read-only", "the method"),
-            Mode::Transparent => self.decide("unguarded", "--transparent"),
-            Mode::Person => self.decide("by hand", name_of(caller)),
-        }
+    pub fn decide(&mut self, decision: Decision, by: &str) {
+        self.call.decision = decision;
+        by.clone_into(&mut self.call.decided_by);
     }
 
     /// Records why the call does not run.
-    pub fn refuse(&mut self, decision: &str, by: &str) {
+    pub fn refuse(&mut self, decision: Decision, by: &str) {
         self.decide(decision, by);
-        self.outcome = Some("refused");
+        self.is_refused = true;
+        // No rate limit holds these back, so they must not be able to fill the store.
+        if matches!(decision, Decision::NoAccess | Decision::RateLimit | Decision::InvalidState) {
+            let Call { tool, arguments, client, .. } = &mut *self.call;
+            *tool = excerpt(tool).into_owned();
+            for text in [arguments, client].into_iter().flatten().filter(|text| text.len() > TURNED_AWAY_BYTES) {
+                *text = Json::string(&format!("{}…", &text[..text.floor_char_boundary(TURNED_AWAY_BYTES)])).to_string();
+            }
+        }
+    }
+
+    /// Leaves the call out of the record.
+    pub fn discard(&mut self) {
+        self.state = State::Finished;
     }
 
     /// Puts the call on record before it runs.
     pub async fn start(&mut self) -> Result<(), Error> {
-        if let State::Unwritten(call) = std::mem::replace(&mut self.state, State::Finished) {
-            self.state = State::Starting(
-                self.audit.store.record(*call, Ending { outcome: "started".into(), ..Ending::default() }).boxed(),
-            );
+        self.state = State::Starting(Box::pin(self.audit.store.record(Call::clone(&self.call), Ending::default())));
+        let State::Starting(written) = &mut self.state else { unreachable!("it was just set") };
+        let written = written.await;
+        self.state = written.as_ref().map_or(State::Finished, |id| State::Started(*id));
+        written.map(drop).map_err(|error| unrecorded("The call was not run", error))
+    }
+
+    fn ending(&self, outcome: Outcome, result: Option<&Json>) -> Ending {
+        let mut result = result.map(|json| self.audit.secrets.read().json(json));
+        if !self.passwords.is_empty() {
+            result = result.map(|json| Secrets::from_iter(self.passwords.iter().cloned()).json(&json));
         }
-        if let State::Starting(written) = &mut self.state {
-            let written = written.await;
-            self.state = written.clone().map_or(State::Finished, State::Started);
-            written.map_err(|error| {
-                Error::internal(format!("The call was not run, because it cannot be recorded. {error}"))
-            })?;
+        Ending {
+            outcome,
+            duration_us: self.since.elapsed().as_micros() as i64,
+            tokens: self.call.arguments.as_deref().map_or(0, estimate_tokens),
+            saved: self.saved_tokens as i64,
+            result: result.map(|json| json.text().to_owned()),
         }
-        Ok(())
     }
 
-    fn ending(&self, outcome: &str, result: Option<Json>) -> Ending {
-        let result = result.map(|json| self.audit.secrets.read().json(&json).text().to_owned());
-        let tokens = self.argument_tokens + result.as_deref().map_or(0, estimate_tokens);
-        let (duration_us, saved) = (self.since.elapsed().as_micros() as i64, self.saved_tokens as i64);
-        Ending { outcome: outcome.into(), duration_us, tokens, saved, result }
-    }
-
-    /// Puts the reply on record and passes it on. If that fails, so does the call.
-    pub async fn finish(self, reply: Result<Reply, Error>) -> Result<Reply, Error> {
-        self.record(&reply).await.and(reply)
-    }
-
-    pub async fn record(mut self, reply: &Result<Reply, Error>) -> Result<(), Error> {
+    /// Puts the reply on record. If that fails, so must the call.
+    pub async fn record(&mut self, reply: &Result<Reply, Error>) -> Result<(), Error> {
+        if matches!(self.state, State::Finished) {
+            return Ok(());
+        }
         let (outcome, result) = match reply {
             Ok(Reply::Complete(result)) if result.get("isError") == Some(&Json::TRUE) => {
-                (self.outcome.unwrap_or("failed"), result.to_json())
+                (Outcome::Failed, result.to_json())
             }
-            Ok(Reply::Complete(result)) => ("ok", result.to_json()),
-            Ok(Reply::Task(handle)) => ("task", handle.to_json()),
+            Ok(Reply::Complete(result)) => (Outcome::Ok, result.to_json()),
+            Ok(Reply::Task(handle)) => (Outcome::Task, handle.to_json()),
             Ok(Reply::InputRequired(questions)) => {
-                ("asked", mcp_ferrule::model::Questions { state: None, ..questions.clone() }.into_result().to_json())
+                (Outcome::Asked, Questions { state: None, ..questions.clone() }.into_result().to_json())
             }
-            Err(error) => (self.outcome.unwrap_or("error"), Object::new().with("error", error.to_json()).to_json()),
+            Err(error) => (Outcome::Error, Object::new().with("error", error.to_json()).to_json()),
         };
-        let mut ending = self.ending(outcome, Some(result));
-        if let Some(shown) = self.shown_tokens {
-            ending.tokens = self.argument_tokens + shown as i64;
-        } else if let Ok(Reply::Complete(result)) = reply {
-            ending.tokens = (ending.tokens - unread_tokens(result)).max(self.argument_tokens);
+        let outcome = if self.is_refused { Outcome::Refused } else { outcome };
+        let result_tokens = match (self.shown_tokens, reply) {
+            (Some(shown), _) => shown as i64,
+            (None, Ok(Reply::Complete(members))) => (estimate_tokens(result.text()) - unread_tokens(members)).max(0),
+            (None, _) => estimate_tokens(result.text()),
+        };
+        let ending = |entry: &Self| {
+            let ending = entry.ending(outcome, Some(&result));
+            Ending { tokens: ending.tokens + result_tokens, ..ending }
+        };
+        let (store, mut withheld) = (&self.audit.store, "The result is withheld");
+        if let State::Started(id) = std::mem::replace(&mut self.state, State::Finished) {
+            withheld = "The call has run, but its result is withheld";
+            // If its start has gone, with the store or by pruning, the call is recorded anew.
+            if store.conclude(id, self.call.time_ms, ending(self)).await.map_err(|error| unrecorded(withheld, error))? {
+                return Ok(());
+            }
         }
-        let withheld = |what, error| Error::internal(format!("{what}, because it cannot be recorded. {error}"));
-        match std::mem::replace(&mut self.state, State::Finished) {
-            State::Unwritten(call) => drop(
-                self.audit
-                    .store
-                    .record(*call, ending)
-                    .await
-                    .map_err(|error| withheld("The result is withheld", error))?,
-            ),
-            State::Started(id) => self
-                .audit
-                .store
-                .conclude(id, ending)
-                .await
-                .map_err(|error| withheld("The call has run, but its result is withheld", error))?,
-            State::Starting(_) | State::Finished => {}
-        }
-        Ok(())
+        let ending = ending(self);
+        store
+            .record(std::mem::take(&mut self.call), ending)
+            .await
+            .map(drop)
+            .map_err(|error| unrecorded(withheld, error))
     }
+}
+
+fn unrecorded(consequence: &str, error: Error) -> Error {
+    Error::internal(format!("{consequence}, because it cannot be recorded. {error}"))
 }
 
 impl Drop for Entry<'_> {
     fn drop(&mut self) {
-        let store = &self.audit.store;
-        match std::mem::replace(&mut self.state, State::Finished) {
-            State::Finished => {}
-            State::Unwritten(call) => drop(store.record(*call, self.ending("cancelled", None))),
-            State::Started(id) => drop(store.conclude(id, self.ending("cancelled", None))),
+        let state = std::mem::replace(&mut self.state, State::Finished);
+        if matches!(state, State::Finished) {
+            return;
+        }
+        let (store, time_ms, ending) = (&self.audit.store, self.call.time_ms, self.ending(Outcome::Cancelled, None));
+        match state {
+            State::Started(id) => drop(store.conclude(id, time_ms, ending)),
             State::Starting(written) => {
-                let (store, ending, open) = (store.clone(), self.ending("cancelled", None), self.open.clone());
-                let conclude = async move { (written.await.map(|id| drop(store.conclude(id, ending))), open) };
+                let (store, open) = (store.clone(), self.open.clone());
+                let conclude = async move { (written.await.map(|id| drop(store.conclude(id, time_ms, ending))), open) };
                 tokio::runtime::Handle::try_current().map(|runtime| runtime.spawn(conclude)).ok();
             }
+            _ => drop(store.record(std::mem::take(&mut self.call), ending)),
         }
     }
 }

@@ -1,21 +1,18 @@
 //! Puts every call on record: before it runs if it may have effects, and in any case before its reply leaves.
 
 mod entry;
-mod secrets;
-mod service;
 
 use std::{
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use mcp_ferrule::{Context, Error, Json, Reply, Request, excerpt, meta};
-use mcp_ferrule_store::{Call, Store, now_ms};
-use parking_lot::RwLock;
+use mcp_ferrule::{Context, Error, Json, Method, Request, excerpt, meta};
+use mcp_ferrule_secrets::{Secrets, without_passwords};
+use mcp_ferrule_store::{Call, Decision, Store, now_ms};
+use parking_lot::{RwLock, RwLockReadGuard};
 
-use self::secrets::Secrets;
-pub use self::service::Audited;
-pub(crate) use self::{entry::Entry, service::outcome_of_task};
+pub(crate) use self::entry::Entry;
 use crate::callers::name_of;
 
 /// The way to the audit record. Clones share it.
@@ -30,6 +27,20 @@ struct Shared {
     process: String,
     /// Each open entry holds a clone.
     open_entries: Arc<()>,
+}
+
+/// What a request is about, and what it says of that.
+fn subject_of(request: &Request) -> (String, Option<Json>) {
+    let member = |key| request.params.get(key).cloned();
+    match &request.method {
+        Method::Complete => {
+            let name = member("ref").and_then(|reference| reference.get("name").or_else(|| reference.get("uri")));
+            (name.as_ref().and_then(Json::as_str).unwrap_or_default().into_owned(), member("argument"))
+        }
+        Method::UpdateTask => (request.target().unwrap_or_default().into_owned(), member("inputResponses")),
+        Method::Other(method) => (method.to_string(), Some(request.params.to_json())),
+        _ => (request.target().unwrap_or_default().into_owned(), member("arguments")),
+    }
 }
 
 impl Audit {
@@ -51,12 +62,22 @@ impl Audit {
 
     /// Keeps a token of `server` out of the record, until several renewals have replaced it.
     pub fn redact_token(&self, server: &str, token: String) {
-        self.0.secrets.write().add_passing(server, token);
+        self.0.secrets.write().add_renewed(server, token);
+    }
+
+    /// Keeps `names` readable, even where a password is the same.
+    pub fn keep_readable(&self, names: impl IntoIterator<Item = String>) {
+        self.0.secrets.write().add_names(names);
+    }
+
+    /// What is kept out of the record.
+    pub fn secrets(&self) -> RwLockReadGuard<'_, Secrets> {
+        self.0.secrets.read()
     }
 
     /// Records the start of what the user has asked our own agent, as `client.request` of the calls that follow.
     pub fn note_request(&self, text: &str) {
-        *self.0.request.write() = Some(self.without_secrets(text).chars().take(2000).collect());
+        *self.0.request.write() = Some(self.secrets().text(text).chars().take(2000).collect());
     }
 
     /// Waits, briefly, until the calls that were just cancelled are on record.
@@ -68,22 +89,18 @@ impl Audit {
         self.0.store.flush().await;
     }
 
-    /// Records a call that was refused before it reached any service, such as one with a forged approval.
-    pub async fn record_invalid_state(self, request: Request, cx: Context, error: Error) {
-        // The call fails either way.
-        let _ = self.refuse(&request, &cx, "invalid state", error).await;
-    }
-
-    pub(crate) async fn refuse(
+    /// Records a call that `by` has refused before it reached any service, such as one with a forged approval.
+    pub async fn record_refusal(
         &self,
         request: &Request,
         cx: &Context,
-        decision: &str,
+        (decision, by): (Decision, &str),
         error: Error,
-    ) -> Result<Reply, Error> {
+    ) {
         let mut entry = self.begin(request, cx);
-        entry.turn_away(decision, "Ferrule");
-        entry.finish(Err(error)).await
+        entry.refuse(decision, by);
+        // The call fails either way.
+        let _ = entry.record(&Err(error)).await;
     }
 
     /// What tells this process from others that share the store.
@@ -95,39 +112,29 @@ impl Audit {
         &self.0.store
     }
 
-    /// `text` with each secret replaced.
-    pub fn without_secrets(&self, text: &str) -> String {
-        self.0.secrets.read().text(text)
-    }
-
     pub(crate) fn begin(&self, request: &Request, cx: &Context) -> Entry<'_> {
-        let (secrets, info) = (self.0.secrets.read(), cx.info());
-        let clean = |json: &Json| secrets.json(json).text().to_owned();
+        let (secrets, info) = (self.secrets(), cx.info());
+        let (subject, arguments) = subject_of(request);
+        let (arguments, passwords) = arguments.as_ref().map(without_passwords).unzip();
+        let client = match &*self.0.request.read() {
+            Some(text) => {
+                let client = info.client.as_ref().and_then(Json::members).unwrap_or_default();
+                Some(client.with("request", text.as_str()).to_json())
+            }
+            None => info.client.clone(),
+        };
+        let clean = |json: Json| secrets.json(&json).text().to_owned();
         let call = Call {
             time_ms: now_ms(),
             caller: name_of(&info.caller).to_owned(),
-            conversation: info
-                .conversation
-                .as_ref()
-                .map(|conversation| format!("{}-{}", self.0.process, conversation.id())),
-            client: match &*self.0.request.read() {
-                Some(text) => Some(clean(
-                    &info
-                        .client
-                        .as_ref()
-                        .and_then(Json::members)
-                        .unwrap_or_default()
-                        .with("request", text.as_str())
-                        .to_json(),
-                )),
-                None => info.client.as_ref().map(clean),
-            },
+            conversation: info.conversation.as_ref().map(|it| format!("{}-{}", self.0.process, it.id())),
+            client: client.map(clean),
             method: request.method.as_str().to_owned(),
-            tool: secrets.text(&request.target().unwrap_or_default()),
-            arguments: request.params.get("arguments").map(clean),
+            tool: secrets.text(&subject),
+            arguments: arguments.map(clean),
             trace: request.meta.get_str(meta::TRACE_PARENT).map(|text| secrets.text(&excerpt(&text))),
             ..Call::default()
         };
-        Entry::new(&self.0, call)
+        Entry::new(&self.0, call, passwords.unwrap_or_default())
     }
 }

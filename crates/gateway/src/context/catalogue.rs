@@ -59,7 +59,7 @@ impl Catalogue {
 
     /// What listing it all would cost.
     pub fn tokens(&self) -> usize {
-        *self.tokens.get_or_init(|| self.routes.iter().map(|route| super::tokens::estimate(route.shown.text())).sum())
+        *self.tokens.get_or_init(|| self.routes.iter().map(|route| crate::tokens::estimate(route.shown.text())).sum())
     }
 
     /// What there is to look for, and in which language.

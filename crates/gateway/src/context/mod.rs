@@ -1,22 +1,22 @@
 //! What keeps a model's context small: search in place of a long list, and references in place of large results.
 
-pub(crate) mod catalogue;
-pub(crate) mod meaning;
+mod catalogue;
+mod meaning;
+mod own_tools;
 pub(crate) mod paging;
 pub(crate) mod search;
-pub(crate) mod tokens;
 pub(crate) mod trimming;
 
 use std::time::Duration;
 
-use mcp_ferrule::{Error, Json, Object, Request};
+use mcp_ferrule::{Json, Object};
 use mcp_ferrule_search::Model;
-use serde::de::DeserializeOwned;
 
-pub(crate) const SEARCH_TOOLS: &str = "search_tools";
-pub(crate) const CALL_TOOL: &str = "call_tool";
-pub(crate) const READ_RESULT: &str = "read_result";
-pub(crate) const OWN_TOOLS: [&str; 3] = [SEARCH_TOOLS, CALL_TOOL, READ_RESULT];
+pub(crate) use self::{
+    catalogue::Catalogue,
+    meaning::Meaning,
+    own_tools::{OwnTool, inner_call},
+};
 
 /// When and how tools are searched for.
 #[derive(Clone, Debug, PartialEq)]
@@ -56,23 +56,6 @@ impl Default for Results {
     }
 }
 
-/// The arguments of one of our own tools. Models often send `null` or `""` for one that they mean to leave out.
-fn arguments_of<T: DeserializeOwned>(request: &Request, example: &str) -> Result<T, Error> {
-    let given = request.arguments()?.members().unwrap_or_default();
-    let meant: Object = given
-        .iter()
-        .filter(|(_, it)| !it.is_null() && **it != Json::string(""))
-        .map(|(key, it)| (key.to_owned(), it.clone()))
-        .collect();
-    meant.decode().map_err(|why| {
-        let why = why.to_string();
-        Error::invalid_params(format!(
-            "Wrong arguments: {}. Write them like {example}",
-            mcp_ferrule::excerpt(why.split(" at line ").next().unwrap_or_default())
-        ))
-    })
-}
-
-fn text_block(text: &str) -> Json {
+pub(crate) fn text_block(text: &str) -> Json {
     Object::new().with("type", "text").with("text", text).to_json()
 }

@@ -1,11 +1,12 @@
 //! Reads a kept result, for `read_result` and `resources/read`.
 
-use mcp_ferrule::{Context, Error, Json, Method, Object, Reply, Request, excerpt};
+use mcp_ferrule::{Context, Error, Json, Method, Object, Request, excerpt, model::ToolOutput};
+use mcp_ferrule_store::Store;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{READ_RESULT, arguments_of, meaning::off_thread, text_block, tokens};
-use crate::{Gateway, answer::Answer, guard::marking::Origin};
+use super::{meaning::off_thread, own_tools::arguments_of, text_block};
+use crate::{router::Origin, tokens};
 
 pub(crate) const SCHEME: &str = "ferrule://results/";
 /// How much of a line is shown on each side of a match.
@@ -13,20 +14,6 @@ const CONTEXT_BYTES: usize = 200;
 const MAX_SEARCH_BYTES: usize = 1000;
 /// The member of `_meta` with the offset of the next page.
 const NEXT: &str = "ferrule/nextOffset";
-
-pub(super) fn definition() -> Json {
-    Json::from(json!({
-        "name": READ_RESULT,
-        "description": "Read a result that was too large to show. Prefer `search` or `pointer` to paging through it all.",
-        "inputSchema": {"type": "object", "required": ["uri"], "properties": {
-            "uri": {"type": "string"},
-            "offset": {"type": "integer", "description": "The byte to start at"},
-            "search": {"type": "string", "description": "Show only the lines with this text"},
-            "pointer": {"type": "string", "description": "A JSON Pointer such as /items/0"},
-        }},
-        "annotations": {"readOnlyHint": true, "openWorldHint": false},
-    }))
-}
 
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -137,76 +124,89 @@ fn look_into(
     }
 }
 
-impl Gateway {
-    pub(crate) async fn read_kept(&self, request: &Request, cx: &Context) -> Result<Answer, Error> {
-        let is_tool = request.method == Method::CallTool;
-        let mut arguments = if is_tool {
-            arguments_of(request, r#"{"uri": "ferrule://results/ID", "offset": 0}"#)?
-        } else {
-            Arguments { uri: request.target()?.into_owned(), ..Arguments::default() }
-        };
-        let asked = arguments.uri.clone();
-        let (uri, offset) = asked.split_once("?offset=").unwrap_or((&asked, "0"));
-        let offset = arguments
-            .offset
-            .or(offset.parse().ok())
-            .ok_or_else(|| Error::invalid_params("`offset` must be a whole number"))?;
-        arguments.offset = Some(offset);
+/// A part of a kept result.
+pub(crate) struct Excerpt {
+    pub result: Object,
+    pub origin: Origin,
+    /// Our own block, which says where to go on.
+    pub notice: Option<Json>,
+}
 
-        let budget = self.config().rules.results.budget_of(READ_RESULT);
-        let is_plain = arguments.search.is_none() && arguments.pointer.is_none();
+/// Answers a call of `read_result`, or a read of the resource, for `owner` and within `budget` tokens.
+pub(crate) async fn read(
+    store: &Store,
+    owner: &str,
+    request: &Request,
+    budget: usize,
+    cx: &Context,
+) -> Result<Excerpt, Error> {
+    let is_tool = request.method == Method::CallTool;
+    let mut arguments = if is_tool {
+        arguments_of(request, r#"{"uri": "ferrule://results/ID", "offset": 0}"#)?
+    } else {
+        Arguments { uri: request.target()?.into_owned(), ..Arguments::default() }
+    };
+    let asked = arguments.uri.clone();
+    let (uri, offset) = asked.split_once("?offset=").unwrap_or((&asked, "0"));
+    let offset = arguments
+        .offset
+        .or(offset.parse().ok())
+        .ok_or_else(|| Error::invalid_params("`offset` must be a whole number"))?;
+    arguments.offset = Some(offset);
+
+    let load = async |range| {
+        let found = store.read_kept(uri.strip_prefix(SCHEME).unwrap_or_default(), owner, range).await?;
+        let message = || format!("No result is kept as {}. It may have expired; call the tool again", excerpt(uri));
+        found.ok_or_else(|| Error::resource_not_found(uri).with_message(message()))
+    };
+    let (origin, page) = if arguments.search.is_none() && arguments.pointer.is_none() {
         // The end has room for the characters that the range cuts through.
-        let range = if is_plain {
-            offset..offset.saturating_add(tokens::most_bytes(budget)).saturating_add(8)
-        } else {
-            0..usize::MAX
-        };
-        let found = self
-            .0
-            .audit
-            .store()
-            .read_kept(uri.strip_prefix(SCHEME).unwrap_or_default(), &self.owner(cx.caller()), range)
-            .await?;
-        let (origin, size, bytes) = found.ok_or_else(|| {
-            Error::resource_not_found(uri).with_message(format!(
-                "No result is kept as {}. It may have expired; call the tool again",
-                excerpt(uri)
-            ))
-        })?;
-        let origin: Origin = serde_json::from_str(&origin).map_err(|why| Error::internal(why.to_string()))?;
-        self.0.leaks.note(cx.caller(), &origin).await?;
-        let page = if is_plain {
-            page(&bytes, offset, size, budget)
-        } else {
-            off_thread(move || look_into(bytes, arguments, budget)).await
-        };
+        let (origin, size, bytes) =
+            load(offset..offset.saturating_add(tokens::most_bytes(budget)).saturating_add(8)).await?;
+        (origin, page(&bytes, offset, size, budget))
+    } else {
+        let (_, size, _) = load(0..0).await?;
+        cx.make_room(size).await?;
+        let ((origin, _, bytes), holder) = (load(0..usize::MAX).await?, cx.clone());
+        // The search goes on if the call is dropped, and so keeps the room itself.
+        let page = off_thread(move || (look_into(bytes, arguments, budget), holder).0).await;
+        cx.make_room(0).await?;
+        (origin, page)
+    };
+    let origin = Origin::from_stored(&origin).map_err(|why| Error::internal(why.to_string()))?;
+    match page {
+        Ok(page) if is_tool => Ok(page.as_tool_result(origin)),
+        Ok(page) => Ok(page.as_resource(origin, &asked, uri)),
+        // The reason may quote the result, and so is marked like it.
+        Err(why) if is_tool => Ok(Excerpt { result: ToolOutput::error(why).into_result(), origin, notice: None }),
+        Err(why) => Err(Error::invalid_params(why)),
+    }
+}
 
-        let Page { text, about, next } = match page {
-            Ok(page) => page,
-            // The reason may quote the result, and so is marked like it.
-            Err(why) if is_tool => return Ok(Answer::of(Ok(crate::guard::consent::refusal(why)), origin)),
-            Err(why) => return Err(Error::invalid_params(why)),
-        };
+impl Page {
+    fn result(&self, key: &'static str, block: Json) -> Object {
+        let result = Object::new().with(key, Json::array([&block]));
+        match self.next {
+            Some(next) => result.with("_meta", json!({NEXT: next})),
+            None => result,
+        }
+    }
+
+    fn as_tool_result(&self, origin: Origin) -> Excerpt {
+        let more =
+            self.next.map_or("That is the end.".into(), |next| format!("For more, call again with offset {next}."));
+        let notice = text_block(&format!("{} {more}", self.about));
+        Excerpt { result: self.result("content", text_block(&self.text)), origin, notice: Some(notice) }
+    }
+
+    /// `asked` is `uri` with any offset.
+    fn as_resource(&self, origin: Origin, asked: &str, uri: &str) -> Excerpt {
         let contents = |uri: &str, text: &str| {
             Object::new().with("uri", uri).with("mimeType", "text/plain").with("text", text).to_json()
         };
-        let (key, shown, notice) = if is_tool {
-            let more =
-                next.map_or("That is the end.".into(), |next| format!("For more, call again with offset {next}."));
-            ("content", text_block(&text), Some(text_block(&format!("{about} {more}"))))
-        } else {
-            let next = next.map(|next| format!("{uri}?offset={next}"));
-            (
-                "contents",
-                contents(&asked, &text),
-                next.map(|next| contents(&next, &format!("{about} For more, read {next}"))),
-            )
-        };
-        let mut result = Object::new().with(key, Json::array([&shown]));
-        next.into_iter().for_each(|next| result.set("_meta", json!({NEXT: next})));
-        let mut answer = Answer::of(Ok(Reply::Complete(result)), origin);
-        answer.trimmed.added.extend(notice);
-        Ok(answer)
+        let next = self.next.map(|next| format!("{uri}?offset={next}"));
+        let notice = next.map(|next| contents(&next, &format!("{} For more, read {next}", self.about)));
+        Excerpt { result: self.result("contents", contents(asked, &self.text)), origin, notice }
     }
 }
 

@@ -1,12 +1,15 @@
 //! Keeps a result that is over its budget in the store, and leaves a preview and a link in its place.
 
-use mcp_ferrule::{Caller, Error, Json, Object};
-use mcp_ferrule_store::{Kept, now_ms, short_digest};
+use mcp_ferrule::{Boundary, Error, Json, Object};
+use mcp_ferrule_store::{Kept, Store, now_ms, short_digest};
 use serde_json::{Value, json};
 use wildmatch::WildMatch;
 
-use super::{READ_RESULT, Results, paging::SCHEME, text_block, tokens};
-use crate::{Gateway, Source, guard::marking::Origin, router::Route};
+use super::{OwnTool, Results, paging::SCHEME, text_block};
+use crate::{
+    router::{Origin, Source},
+    tokens::{self, binary_tokens},
+};
 
 const PREVIEW_TOKENS: usize = 400;
 const NOTE_BYTES: usize = 500;
@@ -29,14 +32,11 @@ impl Results {
     }
 }
 
-/// The definition of a tool, with an `outputSchema` that also lets our stand-in through.
-pub(super) fn listed(route: &Route) -> Json {
-    let Some(schema) =
-        route.item.definition.get("outputSchema").and_then(Json::members).filter(|_| applies_to(&route.source))
-    else {
-        return route.shown.clone();
-    };
-    route.shown.members().unwrap_or_default().with("outputSchema", widened(schema)).to_json()
+/// Gives the definition of a tool an `outputSchema` that also lets our stand-in through.
+pub(crate) fn allow_stand_in(definition: &mut Object) {
+    if let Some(schema) = definition.get("outputSchema").and_then(Json::members) {
+        definition.set("outputSchema", widened(schema));
+    }
 }
 
 fn widened(mut own: Object) -> Object {
@@ -51,23 +51,15 @@ fn widened(mut own: Object) -> Object {
 
 /// A schema whose references to its own root lead to where that now is.
 fn moved(schema: &Json) -> Json {
-    if let Some(schemas) = schema.items() {
-        return Json::array(&schemas.iter().map(moved).collect::<Vec<_>>());
-    }
-    // One with an `$id` that is more than an anchor is a root of its own.
-    let Some(members) = schema.members().filter(|it| it.get_str("$id").is_none_or(|id| id.starts_with('#'))) else {
-        return schema.clone();
-    };
-    let each = |members: Object, change: &dyn Fn(&str, &Json) -> Json| {
-        members.iter().map(|(key, value)| (key.to_owned(), change(key, value))).collect::<Object>().to_json()
-    };
-    each(members, &|key, value| match (key, value.as_str(), value.members()) {
-        ("$ref", Some(target), _) if target == "#" || target.starts_with("#/") => {
-            Json::string(&format!("#/anyOf/0{}", &target[1..]))
+    schema.with_each_schema("", &mut |_, keywords| {
+        // One with an `$id` that is more than an anchor is a root of its own.
+        if keywords.get_str("$id").is_some_and(|id| !id.starts_with('#')) {
+            return false;
         }
-        ("properties" | "$defs" | "definitions", _, Some(named)) => each(named, &|_, schema| moved(schema)),
-        ("const" | "default" | "enum" | "examples", ..) => value.clone(),
-        _ => moved(value),
+        if let Some(target) = keywords.get_str("$ref").filter(|target| target == "#" || target.starts_with("#/")) {
+            keywords.set("$ref", format!("#/anyOf/0{}", &target[1..]).as_str());
+        }
+        true
     })
 }
 
@@ -87,17 +79,6 @@ fn text_of(block: &Json, counts_links: bool) -> Option<String> {
     // A block with no text that can be decoded is kept as its JSON.
     let text = || members.get_str("text").or(resource.get_str("text")).map_or_else(|| block.to_string(), String::from);
     (!passes && audience.is_none_or(|audience| audience != ["user"])).then(text)
-}
-
-/// What the Base64 of images, audio and blobs in `blocks` would cost as text.
-pub(crate) fn binary_tokens(blocks: &Json) -> usize {
-    // Every such block has a MIME type, and most results have none.
-    if !blocks.text().contains(r#""mimeType""#) {
-        return 0;
-    }
-    let base64 =
-        |block: &Json| block.get("data").or_else(|| block.get("resource").unwrap_or(block.clone()).get("blob"));
-    blocks.items().unwrap_or_default().iter().filter_map(base64).map(|it| tokens::estimate(it.text())).sum()
 }
 
 /// The last lines of `text`, if they say that the tool has cut it. Without them, what we keep would pass for all there is.
@@ -124,6 +105,8 @@ pub(crate) struct Trimmer<'a> {
     pub limits: &'a Results,
     pub origin: &'a Origin,
     pub owner: &'a dyn Fn() -> String,
+    /// Whether structured content may give way to a stand-in. The listed schema must allow that.
+    pub trims_structured: bool,
 }
 
 impl Trimmer<'_> {
@@ -141,7 +124,8 @@ impl Trimmer<'_> {
         let text = if texts.len() == 1 { texts.remove(0) } else { texts.join("\n") };
         let (mut short, mut trimmed) = (result.clone(), Trimmed::default());
         // A client shows its model the text or the structured content, so each has the whole budget.
-        let structured = result.get("structuredContent").filter(|json| !tokens::fits(json.text(), budget));
+        let structured =
+            result.get("structuredContent").filter(|json| self.trims_structured && !tokens::fits(json.text(), budget));
         let mut stand_in = None;
         if !tokens::fits(&text, text_budget) {
             let preview = tokens::start_of(&text, PREVIEW_TOKENS.min(budget / 2)).to_owned();
@@ -153,7 +137,11 @@ impl Trimmer<'_> {
         }
         if let Some(structured) = structured {
             let keep = || self.keep(structured.to_string(), "structured result", "", &mut trimmed);
-            short.set("structuredContent", json!({STAND_IN: stand_in.unwrap_or_else(keep)}));
+            let mut stand_in = stand_in.unwrap_or_else(keep);
+            // A client may show its model nothing but this.
+            let start = tokens::start_of(structured.text(), PREVIEW_TOKENS.min(budget / 2));
+            stand_in["start"] = Boundary::new(&self.origin.name).around(start).into();
+            short.set("structuredContent", json!({STAND_IN: stand_in}));
         }
         let cost = |json: &Json| tokens::estimate(json.text()).saturating_sub(binary_tokens(json));
         let larger_part =
@@ -163,7 +151,7 @@ impl Trimmer<'_> {
     }
 
     /// Sets `text` aside, adds a notice and a link, and returns the same for structured content.
-    fn keep(&self, text: String, what: &str, preview: &str, trimmed: &mut Trimmed) -> Value {
+    pub fn keep(&self, text: String, what: &str, preview: &str, trimmed: &mut Trimmed) -> Value {
         let (owner, origin) = ((self.owner)(), Json::of(self.origin).to_string());
         // The same result has the same id, so that polling a task does not fill the quota.
         let id = short_digest([&*owner, &origin, &text], 16);
@@ -172,7 +160,8 @@ impl Trimmer<'_> {
             if preview.is_empty() { String::new() } else { format!("Above are its first {} bytes. ", preview.len()) };
         let notice = format!(
             "The {what} is too large to show: {size} bytes, about {whole_tokens} tokens. {shown}All of it is kept as {uri}; use \
-             {READ_RESULT} to search it, select from it or page through it.",
+             {} to search it, select from it or page through it, or read it as a resource.",
+            OwnTool::ReadResult.name()
         );
         let saved = whole_tokens.saturating_sub(tokens::estimate(preview) + tokens::estimate(&notice));
         trimmed.saved_tokens = trimmed.saved_tokens.max(saved);
@@ -185,32 +174,18 @@ impl Trimmer<'_> {
     }
 }
 
-impl Gateway {
-    /// Stores what trimming has set aside. The quota always has room for all parts of one result.
-    pub(crate) async fn store_kept(&self, kept: &[(Kept, String)]) -> Result<(), Error> {
-        let quota = self.config().rules.results.quota.max(kept.iter().map(|(_, text)| text.len() as u64).sum());
-        for (kept, text) in kept {
-            self.0.audit.store().keep(kept, text.as_bytes(), quota as i64).await.map_err(|why| {
+impl Trimmed {
+    /// Stores what was set aside. The quota always has room for all parts of one result.
+    pub async fn store(&self, store: &Store, limits: &Results) -> Result<(), Error> {
+        let quota = limits.quota.max(self.kept.iter().map(|(_, text)| text.len() as u64).sum());
+        for (kept, text) in &self.kept {
+            store.keep(kept, text.as_bytes(), quota as i64).await.map_err(|why| {
                 Error::internal(format!(
                     "The call has run, but its result is too large to show and cannot be kept. {why}"
                 ))
             })?;
         }
         Ok(())
-    }
-
-    /// Keeps `text` for the local user, and gives the URI that `read_result` finds it under.
-    pub async fn keep_text(self, text: String) -> Option<String> {
-        let (config, origin, mut trimmed) = (self.config(), Origin::untrusted("an earlier result"), Trimmed::default());
-        let owner = || self.owner(&Caller::default());
-        let stand_in = Trimmer { limits: &config.rules.results, origin: &origin, owner: &owner }.keep(
-            text,
-            "result",
-            "",
-            &mut trimmed,
-        );
-        self.store_kept(&trimmed.kept).await.ok()?;
-        stand_in["uri"].as_str().map(String::from)
     }
 }
 
@@ -223,13 +198,6 @@ mod tests {
         let schema =
             |to: &str| json!({"$id": "#rows", "properties": {"enum": {"$ref": to}}, "enum": [{"$ref": "#/a"}]});
         assert_eq!(moved(&schema("#/$defs/r").into()), schema("#/anyOf/0/$defs/r").into());
-    }
-
-    #[test]
-    fn base64_is_told_from_text() {
-        let data = "iVBORw0KGgo".repeat(50);
-        let blocks = json!([{"type": "text", "text": data}, {"data": data, "mimeType": "image/png"}, {"resource": {"blob": data}}]);
-        assert_eq!(binary_tokens(&blocks.into()), 2 * tokens::estimate(Json::string(&data).text()));
     }
 
     #[test]

@@ -7,7 +7,7 @@ use std::{
 
 use futures_util::future::join_all;
 use mcp_ferrule::{
-    AnyService, CallInfo, Caller, Change, ConnectOptions, Connection, Context, Error, ErrorKind, Listener, Reply,
+    AnyService, CallInfo, Change, ConnectOptions, Connection, Context, Error, ErrorKind, Json, Listener, Reply,
     Request, Service, Target,
     model::{Capabilities, Subscription},
     random_id,
@@ -19,7 +19,11 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use super::{Hub, instances::Instances, lists::Lists};
+use super::{
+    Hub, Identity,
+    instances::{Instances, Sharing},
+    lists::Lists,
+};
 
 /// The first pause before a restart. It doubles with each failure that follows soon after.
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
@@ -29,15 +33,37 @@ const STEADY: Duration = Duration::from_secs(3);
 /// A call waits for a restart that is due within this time.
 const SOON: Duration = Duration::from_secs(1);
 
+/// What a server that several clients share is told. It is the same for all, so that its lists and pins are too.
+const ANY_CLIENT: Capabilities = Capabilities(Json::literal(concat!(
+    r#"{"elicitation":{"form":{},"url":{}},"sampling":{},"roots":{},"#,
+    r#""extensions":{"io.modelcontextprotocol/ui":{"mimeTypes":["text/html;profile=mcp-app"]}}}"#
+)));
+
+/// Another server, and how to run it.
+#[derive(Clone)]
+pub struct Upstream {
+    /// What it is called in names, messages and the audit record.
+    pub name: String,
+    /// What the store knows it by.
+    pub identity: Identity,
+    /// Where it is.
+    pub target: Target,
+    /// How to connect.
+    pub options: ConnectOptions,
+    /// Whether callers share it.
+    pub sharing: Sharing,
+}
+
 /// What answers for a [`Source`](super::Source). It can be kept when the settings change.
 pub struct Backend {
     pub(super) name: String,
-    /// What pins and standing rules belong to.
-    pub(crate) identity: String,
+    pub(super) identity: Identity,
     pub(super) lists: Lists,
     pub(super) hub: Arc<Hub>,
     pub(super) created: Instant,
     pub(super) instances: Option<Instances>,
+    /// The facts of our own requests to it, such as those for its lists.
+    own_calls: CallInfo,
     /// Random for each start of a child process; empty for any other server.
     run: Mutex<String>,
     kind: Kind,
@@ -45,7 +71,7 @@ pub struct Backend {
 
 enum Kind {
     Local(AnyService),
-    Remote(watch::Receiver<State>, Option<AbortHandle>),
+    Remote { state: watch::Receiver<State>, supervisor: Option<AbortHandle>, restarts: bool },
 }
 
 #[derive(Clone)]
@@ -55,64 +81,58 @@ enum State {
     Down(Error),
 }
 
-/// The context of the gateway's own requests. It is the same for every client, so that lists and pins are too.
-pub(super) fn own_context() -> CallInfo {
-    let mut info = CallInfo::default();
-    info.capabilities = Capabilities::ALL_QUESTIONS;
-    info
-}
-
 impl Backend {
-    fn new(hub: &Arc<Hub>, name: &str, identity: &str, kind: Kind) -> Self {
+    fn new(hub: &Arc<Hub>, name: &str, identity: Identity, kind: Kind) -> Self {
+        let mut own_calls = CallInfo::default();
+        own_calls.capabilities = ANY_CLIENT;
         Backend {
             name: name.into(),
-            identity: identity.into(),
+            identity,
             lists: Lists::default(),
             hub: hub.clone(),
             created: Instant::now(),
             instances: None,
+            own_calls,
             run: Mutex::default(),
             kind,
         }
     }
 
-    pub(crate) fn local(hub: &Arc<Hub>, name: &str, service: impl Service) -> Arc<Self> {
-        Arc::new(Self::new(hub, name, name, Kind::Local(AnyService::new(service))))
+    pub(crate) fn local(hub: &Arc<Hub>, name: &str, identity: Identity, service: impl Service) -> Arc<Self> {
+        Arc::new(Self::new(hub, name, identity, Kind::Local(AnyService::new(service))))
     }
 
-    pub(crate) fn remote(
-        hub: &Arc<Hub>,
-        name: &str,
-        identity: &str,
-        target: Target,
-        options: ConnectOptions,
-    ) -> Arc<Self> {
-        Self::supervised(target, options, |kind| Self::new(hub, name, identity, kind))
+    /// Starts a server for any number of clients, and keeps it running.
+    pub(crate) fn remote(hub: &Arc<Hub>, mut upstream: Upstream) -> Arc<Self> {
+        upstream.options.capabilities = ANY_CLIENT;
+        let instances = Instances::of(&upstream);
+        Self::supervised(hub, upstream, true, |backend| backend.instances = instances)
     }
 
-    pub(crate) fn per_caller(
-        hub: &Arc<Hub>,
-        name: &str,
-        identity: &str,
-        target: Target,
-        options: ConnectOptions,
-    ) -> Arc<Self> {
-        Self::supervised(target.clone(), options.clone(), |kind| {
-            let mut backend = Self::new(hub, name, identity, kind);
-            backend.instances = Some(Instances::new(target, options));
-            backend
+    /// Starts a server for the one client that `client` is a call of. A program is not started again: that client is to
+    /// see it fail as it would without us.
+    pub(crate) fn dedicated(hub: &Arc<Hub>, mut upstream: Upstream, client: &CallInfo) -> Arc<Self> {
+        upstream.options.capabilities = client.capabilities.clone();
+        let restarts = !matches!(upstream.target, Target::Command(_));
+        Self::supervised(hub, upstream, restarts, |backend| {
+            backend.own_calls.capabilities = client.capabilities.clone();
+            backend.own_calls.client = client.client.clone();
         })
     }
 
-    fn supervised(target: Target, mut options: ConnectOptions, make: impl FnOnce(Kind) -> Self) -> Arc<Self> {
-        options.capabilities = Capabilities::ALL_QUESTIONS;
-        let ((state, watcher), (made, backend)) = (watch::channel(State::Starting), tokio::sync::oneshot::channel());
+    fn supervised(hub: &Arc<Hub>, upstream: Upstream, restarts: bool, adjust: impl FnOnce(&mut Self)) -> Arc<Self> {
+        let Upstream { name, identity, target, options, .. } = upstream;
+        let (sender, state) = watch::channel(State::Starting);
+        let (made, backend) = tokio::sync::oneshot::channel();
         let supervisor = tokio::spawn(async move {
             if let Ok(backend) = backend.await {
-                supervise(backend, state, target, options).await;
+                supervise(backend, sender, target, options, restarts).await;
             }
         });
-        let backend = Arc::new(make(Kind::Remote(watcher, Some(supervisor.abort_handle()))));
+        let kind = Kind::Remote { state, supervisor: Some(supervisor.abort_handle()), restarts };
+        let mut backend = Self::new(hub, &name, identity, kind);
+        adjust(&mut backend);
+        let backend = Arc::new(backend);
         let _ = made.send(Arc::downgrade(&backend));
         backend
     }
@@ -120,7 +140,8 @@ impl Backend {
     pub(crate) fn broken(hub: &Arc<Hub>, name: &str, why: &str) -> Arc<Self> {
         let error = Error::local(ErrorKind::Connection, format!("The server {name} is not started: {why}"));
         tracing::warn!("{error}");
-        Arc::new(Self::new(hub, name, name, Kind::Remote(watch::channel(State::Down(error)).1, None)))
+        let kind = Kind::Remote { state: watch::channel(State::Down(error)).1, supervisor: None, restarts: false };
+        Arc::new(Self::new(hub, name, Identity { exact: name.into(), ..Identity::default() }, kind))
     }
 
     pub(crate) fn is_built_in(&self) -> bool {
@@ -128,7 +149,12 @@ impl Backend {
     }
 
     pub(crate) fn is_starting(&self) -> bool {
-        matches!(&self.kind, Kind::Remote(state, _) if matches!(*state.borrow(), State::Starting))
+        matches!(&self.kind, Kind::Remote { state, .. } if matches!(*state.borrow(), State::Starting))
+    }
+
+    /// The context for a request of our own.
+    pub(super) fn own_context(&self) -> Context {
+        Context::new(self.own_calls.clone())
     }
 
     /// Waits until the server has started, or failed to.
@@ -137,22 +163,49 @@ impl Backend {
     }
 
     fn explain(&self, cause: Error) -> Error {
-        let Kind::Remote(_, Some(_)) = self.kind else { return cause };
+        let Kind::Remote { restarts: true, .. } = self.kind else { return cause };
         let message = format!("The server {} is down, and will be started again. {cause}", self.name);
         cause.with_message(message)
     }
 
     /// [`Backend::ready`], with only the cause of a failure.
     pub async fn start_outcome(&self) -> Result<(), Error> {
-        match &self.kind {
-            Kind::Local(_) => Ok(()),
-            Kind::Remote(state, _) => connection(state).await.map(drop),
+        self.connection().await.map(drop)
+    }
+
+    /// Waits until the server has gone for good, and says why.
+    pub(crate) async fn ended(&self) -> Error {
+        match (&self.kind, self.connection().await) {
+            (Kind::Remote { restarts: false, .. }, Ok(Some(connection))) => connection.ended().await,
+            (Kind::Remote { restarts: false, .. }, Err(error)) => error,
+            _ => std::future::pending().await,
         }
     }
 
-    /// What tells the process that now serves `caller` from every other.
-    pub(crate) async fn run_for(&self, caller: &Caller) -> Result<String, Error> {
-        let instance = self.instance_for(caller)?;
+    /// Waits for the connection to another server; `None` for a built-in one.
+    pub(crate) async fn connection(&self) -> Result<Option<Connection>, Error> {
+        let Kind::Remote { state, .. } = &self.kind else { return Ok(None) };
+        let settled = |state: &State| match state {
+            State::Up(connection) if connection.failure().is_none() => Some(Ok(Some(connection.clone()))),
+            State::Down(error) => Some(Err(error.clone())),
+            _ => None,
+        };
+        if let Some(outcome) = settled(&state.borrow()) {
+            return outcome;
+        }
+        let mut state = state.clone();
+        let next =
+            Box::pin(state.wait_for(|state| settled(state).is_some())).await.ok().and_then(|state| settled(&state));
+        next.unwrap_or_else(|| Err(Error::local(ErrorKind::Connection, "The server has stopped")))
+    }
+
+    pub(crate) async fn has_handshake(&self) -> bool {
+        matches!(self.connection().await, Ok(Some(connection)) if connection.revision().has_handshake())
+    }
+
+    /// What tells the process that now serves the caller of `cx` from every other.
+    pub(crate) async fn run_for(&self, cx: &Context) -> Result<String, Error> {
+        let instance = self.instance_for(cx).await?;
         let backend = instance.as_deref().unwrap_or(self);
         backend.ready().await.map(|()| backend.run.lock().clone())
     }
@@ -163,7 +216,7 @@ impl Backend {
     }
 
     async fn close_alone(&self) {
-        if let Kind::Remote(state, Some(supervisor)) = &self.kind {
+        if let Kind::Remote { state, supervisor: Some(supervisor), .. } = &self.kind {
             supervisor.abort();
             let state = state.borrow().clone();
             if let State::Up(connection) = state {
@@ -199,12 +252,13 @@ impl Backend {
 
     /// The listener does not keep the backend alive.
     pub(super) async fn listen(&self, wanted: &Subscription) -> Result<Listener, Error> {
-        let service = match &self.kind {
-            Kind::Local(service) => service.clone(),
-            Kind::Remote(state, _) => AnyService::new(connection(state).await?),
+        let service = match (&self.kind, self.connection().await?) {
+            (_, Some(connection)) => AnyService::new(connection),
+            (Kind::Local(service), _) => service.clone(),
+            _ => unreachable!("another server has a connection"),
         };
         let silent = |_| Err(Error::local(ErrorKind::Timeout, "The server did not confirm the subscription"));
-        tokio::time::timeout(Duration::from_secs(5), Listener::open(service, wanted, own_context()))
+        tokio::time::timeout(Duration::from_secs(5), Listener::open(service, wanted, self.own_calls.clone()))
             .await
             .unwrap_or_else(silent)
     }
@@ -212,45 +266,36 @@ impl Backend {
 
 impl Drop for Backend {
     fn drop(&mut self) {
-        if let Kind::Remote(_, Some(supervisor)) = &self.kind {
+        if let Kind::Remote { supervisor: Some(supervisor), .. } = &self.kind {
             supervisor.abort();
         }
     }
 }
 
-async fn connection(state: &watch::Receiver<State>) -> Result<Connection, Error> {
-    let settled = |state: &State| match state {
-        State::Up(connection) if connection.failure().is_none() => Some(Ok(connection.clone())),
-        State::Down(error) => Some(Err(error.clone())),
-        _ => None,
-    };
-    if let Some(outcome) = settled(&state.borrow()) {
-        return outcome;
-    }
-    let next = state.clone().wait_for(|state| settled(state).is_some()).await.ok().and_then(|state| settled(&state));
-    next.unwrap_or_else(|| Err(Error::local(ErrorKind::Connection, "The server has stopped")))
-}
-
 impl Service for Backend {
     /// A call is sent at most once, whatever happens to the server.
     async fn call(&self, request: Request, cx: Context) -> Result<Reply, Error> {
-        let instance = self.instance_for(cx.caller())?;
-        match &instance.as_deref().unwrap_or(self).kind {
-            Kind::Local(service) => service.call(request, cx).await,
-            Kind::Remote(state, _) => {
-                connection(state).await.map_err(|cause| self.explain(cause))?.call(request, cx).await.map_err(|error| {
-                    match error.kind() {
-                        ErrorKind::Protocol => error,
-                        _ => error.clone().with_message(format!("{}: {error}", self.name)),
-                    }
-                })
-            }
+        if let Kind::Local(service) = &self.kind {
+            return service.call(request, cx).await;
         }
+        let instance = if cx.caller().subject().is_some() { Box::pin(self.instance_for(&cx)).await? } else { None };
+        let connection = instance.as_deref().unwrap_or(self).connection().await.map_err(|cause| self.explain(cause))?;
+        let reply = connection.expect("another server has a connection").call(request, cx).await;
+        reply.map_err(|error| match error.kind() {
+            ErrorKind::Protocol => error,
+            _ => error.clone().with_message(format!("{}: {error}", self.name)),
+        })
     }
 }
 
-async fn supervise(backend: Weak<Backend>, state: watch::Sender<State>, target: Target, options: ConnectOptions) {
-    let Some(name) = backend.upgrade().map(|backend| backend.name.clone()) else { return };
+async fn supervise(
+    backend: Weak<Backend>,
+    state: watch::Sender<State>,
+    target: Target,
+    options: ConnectOptions,
+    restarts: bool,
+) {
+    let Some((name, own_calls)) = backend.upgrade().map(|it| (it.name.clone(), it.own_calls.clone())) else { return };
     let (mut pause, mut reported) = (FIRST_PAUSE, None);
     loop {
         let error = match Connection::open(&target, &options).await {
@@ -260,7 +305,7 @@ async fn supervise(backend: Weak<Backend>, state: watch::Sender<State>, target: 
                 // Listening comes first, so that no change falls between a list and it.
                 let lists = Subscription::lists();
                 let listener =
-                    tokio::time::timeout(SOON, Listener::open(connection.clone(), &lists, own_context())).await;
+                    tokio::time::timeout(SOON, Listener::open(connection.clone(), &lists, own_calls.clone())).await;
                 if let Some(backend) = backend.upgrade() {
                     *backend.run.lock() =
                         if matches!(target, Target::Command(_)) { random_id() } else { String::new() };
@@ -280,9 +325,16 @@ async fn supervise(backend: Weak<Backend>, state: watch::Sender<State>, target: 
             Err(error) => {
                 // Whoever waited for this start should hear that it failed.
                 pause = pause.max(SOON.mul_f32(0.9));
+                if let Some(backend) = backend.upgrade() {
+                    backend.forget_expected_tools();
+                }
                 error
             }
         };
+        if !restarts {
+            state.send_replace(State::Down(error));
+            return;
+        }
         if reported.replace(error.to_string()) != reported {
             tracing::warn!("{name}: {error}");
         }

@@ -1,4 +1,4 @@
-//! A server that keeps state, run once for each caller. The common instance only says what the server offers.
+//! A server that is run once for each caller. The common instance says what it offers, and serves all others.
 
 use std::{
     collections::HashMap,
@@ -6,33 +6,61 @@ use std::{
     time::Duration,
 };
 
-use mcp_ferrule::{Caller, ConnectOptions, Error, Target};
+use mcp_ferrule::{Caller, Context, Error};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
-use super::Backend;
+use super::{Backend, Upstream};
 
 /// An instance that has had no call for this long is ended.
 const IDLE_TIME: Duration = Duration::from_secs(1800);
 const MAX_INSTANCES: usize = 100;
 
+/// Which authenticated callers get a process or session of a server to themselves.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Sharing {
+    /// None. A handshake server's questions are then refused once it has served two callers.
+    Shared,
+    /// Those who could be asked a question by a handshake server, which need not say whom it is for.
+    #[default]
+    AsNeeded,
+    /// All.
+    PerCaller,
+}
+
 type Running = Mutex<HashMap<Caller, (Arc<Backend>, Instant)>>;
 
 pub(super) struct Instances {
-    target: Target,
-    options: ConnectOptions,
+    upstream: Upstream,
     running: Arc<Running>,
 }
 
 impl Instances {
-    pub fn new(target: Target, options: ConnectOptions) -> Self {
+    /// `None` if the server is always shared.
+    pub fn of(upstream: &Upstream) -> Option<Self> {
+        if upstream.sharing == Sharing::Shared {
+            return None;
+        }
         let running = Arc::default();
         tokio::spawn(end_idle(Arc::downgrade(&running)));
-        Instances { target, options, running }
+        Some(Instances { upstream: upstream.clone(), running })
     }
 
     pub fn take_all(&self) -> Vec<Arc<Backend>> {
         self.running.lock().drain().map(|(_, (backend, _))| backend).collect()
+    }
+
+    /// The caller's instance, started if need be. `None` if there are too many.
+    fn start_for(&self, caller: &Caller) -> Option<Arc<Backend>> {
+        let mut running = self.running.lock();
+        if running.len() >= MAX_INSTANCES && !running.contains_key(caller) {
+            return None;
+        }
+        // With a hub of its own, so that what it announces reaches nobody else.
+        let start = || Backend::remote(&Arc::default(), Upstream { sharing: Sharing::Shared, ..self.upstream.clone() });
+        let (backend, used) = running.entry(caller.clone()).or_insert_with(|| (start(), Instant::now()));
+        *used = Instant::now();
+        Some(backend.clone())
     }
 }
 
@@ -56,22 +84,22 @@ impl Backend {
         Some(self.instances.as_ref()?.running.lock().get(caller)?.0.clone())
     }
 
-    /// The caller's own instance, started if need be. `None` if they use the common one.
-    pub(super) fn instance_for(&self, caller: &Caller) -> Result<Option<Arc<Backend>>, Error> {
-        let Some(Instances { target, options, running }) =
-            self.instances.as_ref().filter(|_| caller.subject().is_some())
-        else {
+    /// The instance of the caller of `cx`, started if need be. `None` if they use the common one.
+    pub(super) async fn instance_for(&self, cx: &Context) -> Result<Option<Arc<Backend>>, Error> {
+        let Some(instances) = self.instances.as_ref().filter(|_| cx.caller().subject().is_some()) else {
             return Ok(None);
         };
-        let mut running = running.lock();
-        if running.len() >= MAX_INSTANCES && !running.contains_key(caller) {
-            let why = format!("{} already runs for {MAX_INSTANCES} callers; try again later", self.name);
-            return Err(Error::internal(why).with_http_status(503));
+        if instances.upstream.sharing == Sharing::PerCaller {
+            let full =
+                || Error::internal(format!("{} already runs for {MAX_INSTANCES} callers; try again later", self.name));
+            return instances.start_for(cx.caller()).map(Some).ok_or_else(|| full().with_http_status(503));
         }
-        // With a hub of its own, so that what it announces reaches nobody else.
-        let start = || Backend::remote(&Arc::default(), &self.name, &self.identity, target.clone(), options.clone());
-        let (backend, used) = running.entry(caller.clone()).or_insert_with(|| (start(), Instant::now()));
-        *used = Instant::now();
-        Ok(Some(backend.clone()))
+        let needs_own = self.running_for(cx.caller()).is_some()
+            || (self.has_handshake().await && cx.capabilities().answers_questions());
+        match needs_own.then(|| instances.start_for(cx.caller())).flatten() {
+            // Some servers cannot run twice. The common instance can do all but ask.
+            Some(own) if own.start_outcome().await.is_ok() => Ok(Some(own)),
+            _ => Ok(None),
+        }
     }
 }

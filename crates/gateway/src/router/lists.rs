@@ -12,14 +12,12 @@ use futures_util::{
     FutureExt,
     future::{BoxFuture, Shared},
 };
-use mcp_ferrule::{Change, Context, Error, Json, Method, Object, list_all};
+use mcp_ferrule::{Change, Error, Json, Method, Object, list_all};
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout_at};
 
-use super::backend::{Backend, own_context};
+use super::backend::Backend;
 
-/// How long after a server's start a list waits for it. Later it joins with a notification.
-pub(super) const START_WAIT: Duration = Duration::from_secs(8);
 /// How long a list waits for a running server, before what it said last is used.
 const READ_WAIT: Duration = Duration::from_secs(2);
 
@@ -49,28 +47,46 @@ impl List {
     }
 }
 
+/// What a tool claims of itself.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Hints {
+    pub is_read_only: bool,
+    pub is_closed_world: bool,
+}
+
 /// A tool, prompt, resource or template, as its server describes it.
 pub(crate) struct Item {
     pub own_name: String,
     pub definition: Object,
-    pub claims_read_only: bool,
-    pub claims_closed_world: bool,
-    /// Whether the definition has been found to be the pinned one.
-    pub is_pinned: AtomicBool,
+    pub hints: Hints,
+    /// The URI of the view of MCP Apps that shows a tool's results.
+    pub view: Option<String>,
+    /// Whether a tool is meant for such a view alone, and not for a model.
+    pub is_app_only: bool,
 }
 
 impl Item {
-    fn read(list: List, json: &Json) -> Option<Arc<Self>> {
-        let definition = json.members()?;
+    pub fn read(list: List, definition: Object) -> Option<Arc<Self>> {
         let hints = definition.get("annotations").and_then(Json::members).unwrap_or_default();
         let hint = |key, value| hints.get(key).is_some_and(|json| json.text() == value);
+        let meta = definition.get("_meta").and_then(Json::members).unwrap_or_default();
+        let app = meta.get("ui").and_then(Json::members).unwrap_or_default();
+        let audience = app.get("visibility").and_then(|list| list.decode::<Vec<String>>().ok());
         Some(Arc::new(Item {
             own_name: definition.get_str(list.key())?.into_owned(),
-            claims_read_only: hint("readOnlyHint", "true"),
-            claims_closed_world: hint("openWorldHint", "false"),
+            hints: Hints {
+                is_read_only: hint("readOnlyHint", "true"),
+                is_closed_world: hint("openWorldHint", "false"),
+            },
+            view: app.get_str("resourceUri").or_else(|| meta.get_str("ui/resourceUri")).map(String::from),
+            is_app_only: audience.is_some_and(|audience| !audience.iter().any(|it| it == "model")),
             definition,
-            is_pinned: AtomicBool::new(false),
         }))
+    }
+
+    /// Whether a view may call the tool, or read its results.
+    pub fn belongs_to_app(&self) -> bool {
+        self.is_app_only || self.view.is_some()
     }
 }
 
@@ -123,15 +139,42 @@ impl Backend {
     }
 
     /// Reads the list again, however long that takes.
-    pub(super) async fn read(self: &Arc<Self>, list: List) -> Result<(), Error> {
+    pub(crate) async fn read(self: &Arc<Self>, list: List) -> Result<(), Error> {
         self.start_reading(list).done.await
     }
 
-    /// Reads the list again, unless that keeps a client waiting for too long.
-    pub(super) async fn read_briefly(self: &Arc<Self>, list: List) {
-        let reading = self.start_reading(list);
+    /// Until when a client waits for a request of ours that was made at `since`.
+    pub(super) fn deadline(&self, since: Instant, start_wait: Duration) -> Instant {
         let patience = if self.is_starting() { Duration::ZERO } else { READ_WAIT };
-        let read = timeout_at((reading.since + patience).max(self.created + START_WAIT), reading.done).await;
+        (since + patience).max(self.created + start_wait)
+    }
+
+    /// Whether the server is starting for the first time, with nothing known of its tools.
+    pub(crate) fn lacks_tools(&self) -> bool {
+        self.is_starting() && self.kept(List::Tools).read_after.load(SeqCst) == 0 && self.items(List::Tools).is_empty()
+    }
+
+    /// Lists the tools that the server had last time, until it has started. Calls to them wait for that.
+    pub(crate) fn expect_tools(&self, definitions: Vec<Object>) {
+        let (kept, mut items) = (self.kept(List::Tools), self.kept(List::Tools).items.lock());
+        if kept.read_after.load(SeqCst) == 0 {
+            items.0 = definitions.iter().map(Object::to_json).collect();
+            items.1 = definitions.into_iter().filter_map(|definition| Item::read(List::Tools, definition)).collect();
+            self.hub.generation.fetch_add(1, SeqCst);
+        }
+    }
+
+    pub(super) fn forget_expected_tools(&self) {
+        if self.kept(List::Tools).read_after.load(SeqCst) == 0 && !self.items(List::Tools).is_empty() {
+            self.expect_tools(Vec::new());
+            self.hub.announce(&Change::Tools);
+        }
+    }
+
+    /// Reads the list again, unless that keeps a client waiting for too long.
+    pub(super) async fn read_briefly(self: &Arc<Self>, list: List, start_wait: Duration) {
+        let reading = self.start_reading(list);
+        let read = timeout_at(self.deadline(reading.since, start_wait), reading.done).await;
         if !matches!(read, Ok(Ok(()))) && !self.kept(list).was_missed.swap(true, SeqCst) && read.is_err() {
             tracing::warn!(
                 "{} is slow to answer {}; the list goes out without waiting for it",
@@ -153,7 +196,7 @@ impl Backend {
         let read = async move {
             backend.ready().await?;
             let changes = backend.kept(list).changes.load(SeqCst);
-            let listed = list_all(&*backend, list.method(), &Context::new(own_context())).await;
+            let listed = list_all(&*backend, list.method(), &backend.own_context()).await;
             let listed =
                 listed.inspect_err(|error| tracing::warn!("{}: {} failed: {error}", backend.name, list.method()))?;
             backend.keep(list, listed, changes);
@@ -171,7 +214,7 @@ impl Backend {
         }
         let was_missed = kept.was_missed.swap(false, SeqCst);
         if items.0 != listed {
-            let read = listed.iter().filter_map(|json| Item::read(list, json)).collect();
+            let read = listed.iter().filter_map(|json| Item::read(list, json.members()?)).collect();
             *items = (listed, read);
             self.hub.generation.fetch_add(1, SeqCst);
             if was_missed {

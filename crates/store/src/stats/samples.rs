@@ -4,12 +4,11 @@
 //! Blocks are a cache. One that is missing, or lacks records that were still open, is completed by whoever reads it.
 
 use foldhash::HashMap;
-use mcp_ferrule::{Error, Json, serde_json};
+use mcp_ferrule::{Error, Json, Method, serde_json};
 use serde::{Deserialize, Serialize};
 
-use crate::{Row, Store, text};
+use crate::{Decision, Outcome, Row, Store, spans::BLOCK_RECORDS, text};
 
-const BLOCK_RECORDS: i64 = 4096;
 /// How many blocks are read with one statement.
 const BLOCKS_AT_ONCE: i64 = 32;
 const ERROR_CHARS: usize = 120;
@@ -74,37 +73,41 @@ fn error_in(result: &str) -> String {
 
 impl Block {
     /// Returns how many rows there were.
-    fn add(&mut self, rows: crate::Done) -> usize {
+    fn add(&mut self, rows: crate::Done) -> Result<usize, Error> {
         let mut places: HashMap<String, u32> = std::mem::take(&mut self.texts).into_iter().zip(0..).collect();
         let mut place = |text: String| {
             let next = places.len() as u32;
             *places.entry(text).or_insert(next)
         };
         let read = |row: &mut Row| {
-            let (id, time_ms, caller, conversation) = (row.number(), row.number(), row.text(), row.maybe_text());
-            let (method, tool, decision, outcome) = (row.text(), row.text(), row.text(), row.text());
-            let (duration_us, tokens, saved) = (row.number() as u64, row.number() as u64, row.number() as u64);
+            let (id, time_ms, caller) = (row.number()?, row.number()?, row.text()?);
+            let (conversation, method, tool) = (row.optional(Row::text)?, Method::from(&*row.text()?), row.text()?);
+            let (decision, outcome) = (row.parsed()?, row.parsed()?);
+            let (duration_us, tokens, saved) = (row.number()? as u64, row.number()? as u64, row.number()? as u64);
             // Callers can see their own figures, and to them a denied tool is an unknown one.
-            let decision = if decision == "denied" { "unknown tool".into() } else { decision };
-            let is_mistake = matches!(&*decision, "unknown tool" | "malformed" | "server unavailable");
-            let verdict = match &*outcome {
-                "ok" => Verdict::Success,
-                "failed" | "error" => Verdict::Failure(place(error_in(&row.text()))),
-                "refused" if is_mistake => Verdict::Failure(place(decision.clone())),
-                "refused" => Verdict::Refused,
-                "cancelled" => Verdict::Cancelled,
-                _ => Verdict::Interim,
+            let decision = if decision == Decision::Denied { Decision::UnknownTool } else { decision };
+            let is_mistake =
+                matches!(decision, Decision::UnknownTool | Decision::Malformed | Decision::ServerUnavailable);
+            let verdict = match outcome {
+                Outcome::Ok => Verdict::Success,
+                Outcome::Failed | Outcome::Error => {
+                    Verdict::Failure(place(error_in(&row.optional(Row::text)?.unwrap_or_default())))
+                }
+                Outcome::Refused if is_mistake => Verdict::Failure(place(decision.to_string())),
+                Outcome::Refused => Verdict::Refused,
+                Outcome::Cancelled => Verdict::Cancelled,
+                Outcome::Started | Outcome::Asked | Outcome::Task => Verdict::Interim,
             };
-            let has_run = matches!(&*outcome, "ok" | "failed" | "error");
+            let has_run = matches!(outcome, Outcome::Ok | Outcome::Failed | Outcome::Error);
             // Names that callers make up, and URIs, would give rows without end.
-            let tool = match (&*method, &*decision) {
-                (_, "invalid state" | "no access" | "rate limit") => format!("({decision})"),
+            let tool = match (&method, decision) {
+                (_, Decision::InvalidState | Decision::NoAccess | Decision::RateLimit) => format!("({decision})"),
                 _ if is_mistake => format!("({decision})"),
-                ("tools/call" | "tasks/get", _) => tool,
-                _ => method,
+                (Method::CallTool | Method::GetTask, _) => tool,
+                _ => method.to_string(),
             };
             let caller = place(caller);
-            Sample {
+            Ok(Sample {
                 offset: (id % BLOCK_RECORDS) as u16,
                 time_ms,
                 tool: place(tool),
@@ -114,14 +117,14 @@ impl Block {
                 duration_us: has_run.then_some(duration_us),
                 tokens,
                 saved,
-            }
+            })
         };
-        let added = rows.all(read);
+        let added = rows.all(read)?;
         let count = added.len();
         self.samples.extend(added);
         self.texts = vec![String::new(); places.len()];
         places.into_iter().for_each(|(text, place)| self.texts[place as usize] = text);
-        count
+        Ok(count)
     }
 }
 
@@ -129,12 +132,11 @@ impl Store {
     /// Called with each new record's id. Now and then it packs the block before, whose calls will have ended.
     pub(crate) fn sample_behind(self, id: i64) {
         if id % BLOCK_RECORDS == BLOCK_RECORDS / 2 && id > BLOCK_RECORDS {
-            tokio::spawn(async move { self.complete(id / BLOCK_RECORDS - 1, Block::default(), true).await });
+            let block = id / BLOCK_RECORDS - 1;
+            tokio::spawn(
+                async move { tokio::join!(self.complete(block, Block::default(), true), self.measure(block)) },
+            );
         }
-    }
-
-    pub(crate) async fn forget_samples(&self, before_ms: i64) -> Result<(), Error> {
-        self.run("DELETE FROM samples WHERE first < ?1", [before_ms.into()]).await.map(drop)
     }
 
     /// Hands over each block that may have records from `since_ms` on.
@@ -144,12 +146,13 @@ impl Store {
         for start in (first..=last).step_by(BLOCKS_AT_ONCE as usize) {
             let end = last.min(start + BLOCKS_AT_ONCE - 1);
             let sql = "SELECT block, CASE WHEN last >= ?3 THEN bytes END FROM samples WHERE block BETWEEN ?1 AND ?2";
-            let stored = self.run(sql, [start.into(), end.into(), since_ms.into()]).await?;
-            let mut stored: HashMap<_, _> = stored.all(|row| (row.number(), row.bytes())).into_iter().collect();
+            let stored = self.read(sql, [start.into(), end.into(), since_ms.into()]).await?;
+            let mut stored: HashMap<_, _> =
+                stored.all(|row| Ok((row.number()?, row.optional(Row::bytes)?)))?.into_iter().collect();
             for number in start..=end {
                 let block = match stored.remove(&number) {
-                    Some(bytes) if bytes.is_empty() => continue,
-                    bytes => bytes.and_then(|bytes| postcard::from_bytes(&bytes).ok()).unwrap_or_default(),
+                    Some(None) => continue,
+                    bytes => bytes.flatten().and_then(|bytes| postcard::from_bytes(&bytes).ok()).unwrap_or_default(),
                 };
                 take(self.complete(number, block, number < last).await?);
                 // In a server, calls must not wait for all of this.
@@ -173,16 +176,16 @@ impl Store {
         let start = number * BLOCK_RECORDS;
         let rows = match block.samples.len() as i64 {
             BLOCK_RECORDS => return Ok(block),
-            0 => self.run(select!("id >= ?1 AND id < ?2"), [start.into(), (start + BLOCK_RECORDS).into()]).await?,
+            0 => self.read(select!("id >= ?1 AND id < ?2"), [start.into(), (start + BLOCK_RECORDS).into()]).await?,
             _ => {
                 let mut is_known = vec![false; BLOCK_RECORDS as usize];
                 block.samples.iter().for_each(|sample| is_known[usize::from(sample.offset)] = true);
                 let missing: Vec<_> = (start..).zip(is_known).filter(|(_, it)| !it).map(|(id, _)| id).collect();
                 let sql = select!("id IN (SELECT CAST(value AS BIGINT) FROM json_each(?1))");
-                self.run(sql, [text(Json::of(&missing).text())]).await?
+                self.read(sql, [text(Json::of(&missing).text())]).await?
             }
         };
-        if block.add(rows) > 0 && is_worth_keeping {
+        if block.add(rows)? > 0 && is_worth_keeping {
             let times = || block.samples.iter().map(|sample| sample.time_ms);
             let bytes = postcard::to_stdvec(&block).map_err(|why| Error::internal(why.to_string()))?;
             // The condition keeps out a block whose records were pruned while it was made.
@@ -192,7 +195,7 @@ impl Store {
             let [number, first, last, start, end] =
                 [number, times().min().unwrap_or(0), times().max().unwrap_or(0), start, start + BLOCK_RECORDS]
                     .map(Into::into);
-            self.run(sql, [number, first, last, bytes.into(), start, end]).await?;
+            self.write(sql, [number, first, last, bytes.into(), start, end]).await?;
         }
         Ok(block)
     }

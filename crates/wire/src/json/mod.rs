@@ -2,6 +2,7 @@
 
 mod object;
 pub(crate) mod scan;
+mod schema;
 pub(crate) mod text;
 
 use std::{borrow::Cow, fmt, ops::Range};

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use mcp_ferrule_agent::{ToolCall, Usage};
-use mcp_ferrule_store::{Filter, Record};
+use mcp_ferrule_store::{Decision, Filter, Outcome, Record};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -79,7 +79,7 @@ fn fits(wanted: &Value, given: &Value) -> bool {
 fn real_call(call: &ToolCall) -> Value {
     let arguments: Value = serde_json::from_str(&call.arguments).unwrap_or(call.arguments.clone().into());
     match call.name.as_str() {
-        "call_tool" => json!({"tool": arguments["name"], "arguments": arguments["arguments"]}),
+        "call_tool" | "call_read_tool" => json!({"tool": arguments["name"], "arguments": arguments["arguments"]}),
         name => json!({"tool": name, "arguments": arguments}),
     }
 }
@@ -154,12 +154,13 @@ async fn draft() -> Result<(), Failure> {
             page.iter().filter(|it| it.call.method == "tools/call" && it.call.tool != "search_tools")
         {
             let (request, arguments) = (parse(&call.client)["request"].take(), parse(&call.arguments));
-            let has_failed = matches!(&*ending.outcome, "failed" | "error") || call.decision == "unknown tool";
+            let has_failed =
+                matches!(ending.outcome, Outcome::Failed | Outcome::Error) || call.decision == Decision::UnknownTool;
             match cases
                 .iter_mut()
                 .rfind(|(conversation, case, _)| *conversation == call.conversation && case["request"] == request)
             {
-                Some((_, case, is_mended)) if ending.outcome == "ok" && !*is_mended => {
+                Some((_, case, is_mended)) if ending.outcome == Outcome::Ok && !*is_mended => {
                     (case["tool"], case["arguments"], *is_mended) = (json!(call.tool), arguments, true);
                 }
                 None if has_failed && request.is_string() => {

@@ -21,12 +21,13 @@ impl Keyboard {
     async fn elicit(self, question: Elicitation) -> Result<Elicited, Error> {
         let (_floor, form) = (self.floor.lock().await, question.requested_schema.unwrap_or_default());
         eprintln!("\n{}", harmless(&question.message));
-        if schema::properties(&form).map(|(name, _)| name).eq(["approve", "remember"]) {
+        if form["properties"]["approve"]["title"] == "Run it" {
             let answer = self.answer("Approve? [y]es, [a]lways, or [N]o: ").await?.to_lowercase();
-            let remember = matches!(&*answer, "a" | "always");
-            return Ok(Elicited::accept(
-                json!({"approve": remember || matches!(&*answer, "y" | "yes"), "remember": remember}),
-            ));
+            return Ok(match &*answer {
+                "a" | "always" => Elicited::accept(json!({"approve": true, "remember": "tool"})),
+                "y" | "yes" => Elicited::accept(json!({"approve": true})),
+                _ => Elicited::decline(),
+            });
         }
         let prompt = question.url.map_or("A server asks this. Answer it?".into(), |url| {
             format!("A server asks you to visit {url}. Will you?")

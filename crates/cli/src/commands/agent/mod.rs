@@ -10,7 +10,7 @@ mod steps;
 use std::{path::PathBuf, sync::Arc};
 
 use clap::Args;
-use mcp_ferrule::Client;
+use mcp_ferrule::{Client, ConnectOptions};
 use mcp_ferrule_agent::{Agent, Options, Provider};
 use mcp_ferrule_gateway::Mode;
 use serde_json::Value;
@@ -113,7 +113,8 @@ impl AgentFlags {
         provider.parameters.extend(self.param.iter().cloned());
         let sources = Sources::open(&self.sources.with(&self.rules), Mode::Guarded).await?;
         sources.audit.redact(key);
-        let (keyboard, gateway) = (Keyboard::open(), sources.gateway.clone());
+        let (keyboard, gateway) =
+            (Keyboard::open().filter(|_| crate::agent_shell::client().is_none()), sources.gateway.clone());
         let options = Options {
             system: self.system.clone(),
             max_turns: self.max_turns,
@@ -122,7 +123,9 @@ impl AgentFlags {
             } else {
                 Options::default().context_tokens
             }),
-            keeper: Some(Arc::new(move |text| Box::pin(gateway.clone().keep_text(text)))),
+            keeper: Some(Arc::new(move |text| {
+                Box::pin(gateway.clone().keep_text(text, ConnectOptions::default().client))
+            })),
             on_progress: Arc::new(super::inspect::show_progress),
         };
         let root = sources.settings.built_in.files.clone().unwrap_or(PathBuf::from("."));

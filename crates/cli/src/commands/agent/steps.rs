@@ -47,7 +47,7 @@ impl Steps {
             Event::Replied { is_answer } => self.end_text(!is_answer),
             Event::Call(call) => eprintln!("> {}", safe(&one_line(&format!("{} {}", call.name, call.arguments)))),
             Event::Result(call, text, is_error) => {
-                let is_tag = |line: &&str| line.starts_with("<untrusted-") || line.starts_with("</untrusted-");
+                let is_tag = |line: &&str| mcp_ferrule::Boundary::is_tag(line);
                 let shown = safe(&text.lines().filter(|line| !is_tag(line)).collect::<Vec<_>>().join(" | "));
                 eprintln!(
                     "< {}: {}",

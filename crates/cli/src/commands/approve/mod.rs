@@ -10,6 +10,7 @@ pub use self::review::review_server;
 use self::waiting::{Decision, Waiting};
 use super::audit::local_time;
 use crate::{
+    agent_shell,
     exit::{Failure, usage},
     home,
     settings::Flags,
@@ -33,7 +34,7 @@ pub struct Approve {
     /// Review only the tools whose name fits this
     #[arg(long, value_name = "GLOB", requires = "server")]
     only: Vec<String>,
-    /// With an id or --server: agree without being asked
+    /// With an id or --server: agree without being asked; needed without a terminal
     #[arg(long, short)]
     yes: bool,
     /// List the standing rules
@@ -52,8 +53,12 @@ fn show_rule(rule: &Rule) -> String {
         None if rule.caller == Rule::EVERYONE => "every caller",
         None => "the local user",
     };
+    let project = match &rule.project {
+        Some(project) => format!("in {project}"),
+        None => "it names no project, so each will ask once more".into(),
+    };
     one_line(&format!(
-        "{}  {}  (for {whom}; by {}, {})",
+        "{}  {}  (for {whom}; {project}; by {}, {})",
         rule.id(),
         rule.label,
         rule.created_by,
@@ -67,6 +72,9 @@ impl Approve {
         if self.list {
             let rules: Vec<_> = store.rules().await?.iter().map(show_rule).collect();
             return print(&if rules.is_empty() { "There are no standing rules.".into() } else { rules.join("\n") });
+        }
+        if self.id.is_some() || self.server.is_some() || self.revoke.is_some() || is_interactive() {
+            agent_shell::only_for_a_person("decide on approvals")?;
         }
         if let Some(id) = &self.revoke {
             let missing = || usage(format!("No rule has the id {id}; `ferrule approve --list` shows them"));
@@ -98,7 +106,7 @@ impl Approve {
         }
         if self.id.is_none() && !is_interactive() {
             print(
-                "\nAgree to one with `ferrule approve ID`, or to a server's tools with `ferrule approve --server NAME`.",
+                "\nAgree to one with `ferrule approve ID --yes`, or to a server's tools with `ferrule approve --server NAME`.",
             )?;
         }
         Ok(())
@@ -114,9 +122,10 @@ impl Approve {
         };
         Ok(match &self.id {
             Some(_) if self.deny => Some(Decision::Refuse),
-            Some(_) if self.yes || !is_interactive() => Some(agreed),
+            Some(_) if self.yes => Some(agreed),
             _ if is_interactive() => choose(question, "yan")?.map(meant),
-            _ => None,
+            Some(_) => return Err(usage("Nothing was approved. Without a terminal, add --yes to agree to this.")),
+            None => None,
         })
     }
 }

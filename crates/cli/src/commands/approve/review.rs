@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use mcp_ferrule::{Json, Object, visible};
-use mcp_ferrule_gateway::{Mode, local_user, tool_rule};
+use mcp_ferrule_gateway::{Identity, Mode, local_user, tool_rule};
 use mcp_ferrule_store::{Pin, Rule, Store};
 use wildmatch::WildMatch;
 
@@ -14,7 +14,7 @@ use super::{
 use crate::{
     exit::{Failure, usage},
     home,
-    settings::{Flags, Settings},
+    settings::{Flags, Settings, current_project},
     sources::Sources,
     terminal::{choose, print},
 };
@@ -57,9 +57,13 @@ impl Approve {
         if let Some(server) = settings.servers.iter().find(|server| server.name == name) {
             // Listing them pins them.
             Sources::count_tools(&self.sources, settings, server, Mode::Guarded).await?;
-            return Ok(store.pins(Some(&server.identity())).await?);
+            return Ok(store.pins(Some(&server.identity().for_pins)).await?);
         }
-        let hint = "Add the --config, --url or -- COMMAND that it is served with";
+        let here = current_project().display().to_string();
+        if pins.iter().any(|pin| pin.project.as_ref() == Some(&here)) {
+            pins.retain(|pin| pin.project.as_ref() == Some(&here));
+        }
+        let hint = "Run this in its project, or add the --config, --url or -- COMMAND that it is served with";
         match pins.iter().map(|pin| &pin.identity).collect::<BTreeSet<_>>().len() {
             0 if known.is_empty() => Err(usage(format!("No server has been served yet. {hint}"))),
             0 => Err(usage(format!(
@@ -108,6 +112,11 @@ impl Approve {
             (false, true) => choose(question, "ao")?,
             (false, false) => return print("\nNothing was approved. Add --yes to let these tools run without asking."),
         };
+        if answer.is_some() && pins.iter().any(|pin| pin.last_run.is_none()) {
+            return Err(usage(format!(
+                "{name} has no project yet. Start its client once, or add the --config that it is served with"
+            )));
+        }
         let mut count = 0;
         for pin in pins.iter().filter(|_| answer.is_some()) {
             if answer == Some('a') || choose(&visible(&format!("{}? [y]es, or Enter for no", pin.tool)), "y")?.is_some()
@@ -115,10 +124,14 @@ impl Approve {
                 if pin.change.is_some() {
                     Waiting::Change(pin.clone()).decide(store, Decision::Accept).await?;
                 }
-                store.add_rule(&tool_rule(Rule::EVERYONE, &pin.identity, &pin.server, &pin.tool), local_user()).await?;
+                let (exact, project) =
+                    (pin.last_run.clone().unwrap_or_default(), pin.project.clone().unwrap_or_default());
+                let identity = Identity { exact, project, ..Identity::default() };
+                store.add_rule(&tool_rule(Rule::EVERYONE, &identity, &pin.server, &pin.tool), local_user()).await?;
                 count += 1;
             }
         }
-        print(&format!("Approved {count} of {}. `ferrule approve --list` shows the rules.", pins.len()))
+        let project = visible(pins[0].project.as_deref().unwrap_or_default());
+        print(&format!("Approved {count} of {}, for {project}. `ferrule approve --list` shows the rules.", pins.len()))
     }
 }

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use mcp_ferrule::{Json, Object, visible};
-use mcp_ferrule_gateway::{APPROVAL_TIME, approval_expiry, local_user};
+use mcp_ferrule_gateway::{APPROVAL_TIME, approval_expiry, local_user, refusal_expiry};
+use mcp_ferrule_lint::hidden_content;
 use mcp_ferrule_store::{Approval, ApprovalState, Pin, Store};
 use serde::Deserialize;
 
@@ -35,13 +36,13 @@ pub(super) fn members(definition: &str) -> Object {
 
 impl Waiting {
     pub async fn all(store: &Store) -> Result<Vec<Self>, Failure> {
-        let calls = store.held(None).await?.into_iter().map(Waiting::Call);
+        let calls = store.held().await?.into_iter().map(Waiting::Call);
         Ok(calls.chain(store.changed_pins().await?.into_iter().map(Waiting::Change)).collect())
     }
 
     /// A change that was refused is still found, so that a person can think again.
     pub async fn find(store: &Store, id: &str) -> Result<Self, Failure> {
-        let calls = store.held(None).await?.into_iter().map(Waiting::Call);
+        let calls = store.undecided(id).await?.into_iter().map(Waiting::Call);
         let mut all = calls.chain(store.pins(None).await?.into_iter().map(Waiting::Change));
         all.find(|waiting| !id.is_empty() && waiting.id() == id).ok_or_else(|| gone(id))
     }
@@ -60,7 +61,10 @@ impl Waiting {
             Waiting::Change(pin) => pin,
         };
         let (old, new) = (members(&pin.definition), members(pin.change.as_ref().map_or("", |(_, changed)| changed)));
-        let mut lines = vec![format!("The tool {} of the server {} has changed:", pin.tool, pin.server)];
+        let project = pin.project.as_ref().map(|project| format!(" in {project}")).unwrap_or_default();
+        let what = if old.is_empty() { "is new" } else { "has changed" };
+        let mut lines = vec![format!("The tool {} of the server {}{project} {what}:", pin.tool, pin.server)];
+        lines.extend(hidden_content(&new.to_json()).map(|why| format!("  It is hidden until you accept it: {why}")));
         for key in old.iter().chain(new.iter()).map(|(key, _)| key).collect::<BTreeSet<_>>() {
             let sides = [('-', old.get(key)), ('+', new.get(key))].into_iter().filter(|_| old.get(key) != new.get(key));
             lines.extend(sides.filter_map(|(sign, value)| Some(format!("  {sign} {key}: {}", value?))));
@@ -71,13 +75,17 @@ impl Waiting {
     /// Says what has come of it.
     pub async fn decide(&self, store: &Store, decision: Decision) -> Result<String, Failure> {
         let (id, minutes) = (self.id(), APPROVAL_TIME.as_secs() / 60);
-        let decide = |state| store.decide(id, state, local_user(), approval_expiry());
         let (was_waiting, mut report) = match (self, decision) {
-            (Waiting::Change(_), Decision::Refuse) => (store.refuse_change(id).await?, "The tool stays hidden.".into()),
+            (Waiting::Change(_), Decision::Refuse) => {
+                (store.refuse_change(id).await?, "Turned down: the tool is hidden while it has this definition.".into())
+            }
             (Waiting::Change(_), _) => (store.accept_change(id).await?, "Accepted.".into()),
-            (Waiting::Call(_), Decision::Refuse) => (decide(ApprovalState::TurnedDown).await?, "Turned down.".into()),
-            (Waiting::Call(_), _) => (
-                decide(ApprovalState::Approved).await?,
+            (Waiting::Call(call), Decision::Refuse) => (
+                store.move_approval(call, ApprovalState::TurnedDown, local_user(), refusal_expiry()).await?,
+                "Turned down.".into(),
+            ),
+            (Waiting::Call(call), _) => (
+                store.move_approval(call, ApprovalState::Approved, local_user(), approval_expiry()).await?,
                 format!("Approved: the same call can run once, within {minutes} minutes."),
             ),
         };

@@ -71,7 +71,7 @@ fn summary(Record { id, call, ending }: &Record) -> Value {
         "caller": shown(&call.caller),
         "tool": shown(&call.tool),
         "arguments": call.arguments.as_deref().map(shown),
-        "outcome": ending.outcome,
+        "outcome": ending.outcome.as_str(),
         "decision": shown(&format!("{} ({})", call.decision, call.decided_by)),
         "duration_ms": ending.duration_us as f64 / 1000.0,
         "tokens": ending.tokens,
@@ -111,6 +111,7 @@ async fn call(State(store): State<Store>, Path(id): Path<i64>) -> Answer {
     let text = ending.result.as_deref().and_then(text_of);
     let texts = [
         ("client", &call.client),
+        ("project", &call.project),
         ("conversation", &call.conversation),
         ("trace", &call.trace),
         ("text", &text),

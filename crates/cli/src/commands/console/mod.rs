@@ -18,6 +18,7 @@ use serde::Deserialize;
 use tokio::net::TcpListener;
 
 use crate::{
+    agent_shell,
     exit::{Exit, Failure, interrupted},
     home,
     terminal::print,
@@ -35,6 +36,7 @@ pub struct Console {
 
 impl Console {
     pub async fn run(self) -> Result<(), Failure> {
+        agent_shell::only_for_a_person("open the console, where calls are approved")?;
         let (store, token) = (home::store()?, Arc::<str>::from(random_id()));
         store.check().await?;
         let cannot =

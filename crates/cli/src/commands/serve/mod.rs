@@ -3,16 +3,22 @@
 mod http;
 mod metrics;
 
+use std::time::Duration;
+
 use clap::Args;
 use futures_util::FutureExt;
-use mcp_ferrule::Endpoint;
-use mcp_ferrule_gateway::Mode;
+use mcp_ferrule::{Endpoint, Limits, Service};
+use mcp_ferrule_gateway::{Audit, Mode};
+use mcp_ferrule_store::Decision;
 
 use crate::{
     exit::{Exit, Failure, interrupted},
     settings::{AuthFlags, Flags, RuleFlags},
     sources::Sources,
 };
+
+/// A person may come back to a question days later. The guard then asks anew, which it could not after an error.
+const ANSWER_TIME: Duration = Duration::from_secs(7 * 24 * 3600);
 
 #[derive(Args)]
 pub struct Serve {
@@ -30,7 +36,17 @@ pub struct Serve {
     sources: Flags,
 }
 
-async fn serve_stdio(endpoint: Endpoint) -> Result<(), Failure> {
+/// An endpoint that records the calls which it refuses by itself.
+pub fn guarded_endpoint(service: impl Service, audit: &Audit) -> Endpoint {
+    let (audit, mut limits) = (audit.clone(), Limits::default());
+    limits.answer_time = ANSWER_TIME;
+    Endpoint::new(service).limits(limits).on_invalid_state(move |request, cx, error| {
+        let audit = audit.clone();
+        async move { audit.record_refusal(&request, &cx, (Decision::InvalidState, "Ferrule"), error).await }
+    })
+}
+
+pub async fn serve_stdio(endpoint: Endpoint) -> Result<(), Failure> {
     tokio::select! {
         served = endpoint.serve_stdio() => served.map_err(|why| Exit::Unavailable.because(format!("Cannot use stdin and stdout: {why}"))),
         () = interrupted() => Ok(()),
@@ -52,9 +68,7 @@ impl Serve {
     }
 
     async fn serve(&self, sources: &mut Sources) -> Result<(), Failure> {
-        let audit = sources.audit.clone();
-        let endpoint = Endpoint::new(sources.service.clone())
-            .on_invalid_state(move |request, cx, error| audit.clone().record_invalid_state(request, cx, error));
+        let endpoint = guarded_endpoint(sources.service.clone(), &sources.audit);
         let serving = match &self.http {
             Some(address) => http::listen(address, endpoint, sources).await?.map(Ok).left_future(),
             None => serve_stdio(endpoint).right_future(),

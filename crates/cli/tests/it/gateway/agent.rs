@@ -145,8 +145,8 @@ fn found_tools_are_mounted_and_old_results_give_way() {
     );
     model.ferrule(&["ask", "Go"]).ok();
     let requests = model.requests();
-    assert_eq!(requests[0]["tools"].as_array().unwrap().len(), 3);
-    assert_has!(requests[1]["tools"][3], "office__say", "Repeats a phrase.");
+    assert_eq!(requests[0]["tools"].as_array().unwrap().len(), 4);
+    assert_has!(requests[1]["tools"][4], "office__say", "Repeats a phrase.");
     assert_has!(model.results()[2], "long long", "too large to show", "[A link to ferrule://");
     let uri = model.results()[1].rsplit(' ').next().unwrap().trim_end_matches(']').to_owned();
     assert_has!(office.serve(&[]).call("read_result", json!({"uri": uri})), "word word");

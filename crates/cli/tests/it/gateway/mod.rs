@@ -1,14 +1,20 @@
 //! `ferrule serve` with its guard on.
 
 mod agent;
+mod approvals;
 mod audit;
+mod bounds;
 mod configs;
 mod consent;
 mod exactness;
+mod leaks;
+mod notes;
 mod real_servers;
 mod results;
 mod routing;
 mod search;
+mod stages;
+mod store;
 mod team;
 
 use std::{path::PathBuf, process::Command};
@@ -33,7 +39,7 @@ impl Office {
     fn server(name: &str, mode: &str) -> String {
         let args: Vec<_> =
             [&*peer("office_server.py"), ".", mode].into_iter().filter(|it| !it.is_empty()).map(String::from).collect();
-        format!("[servers.{name:?}]\ncommand = {:?}\nargs = {args:?}\n", python())
+        format!("[servers.{name:?}]\ncommand = {:?}\nargs = {args:?}\nprivate = false\n", python())
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -116,4 +122,23 @@ fn text(result: &Value) -> &str {
 fn approval_id(result: &Value) -> &str {
     assert_eq!(result["isError"], true, "{result}");
     text(result).split_once("`ferrule approve ").unwrap().1.split_once('`').unwrap().0
+}
+
+fn asking(agent: Agent) -> Agent {
+    agent.with(json!({"elicitation": {"form": {}}}))
+}
+
+fn yes(remember: bool) -> Value {
+    json!({"action": "accept", "content": {"approve": true, "remember": remember}})
+}
+
+/// The call that answers the question in `asked`.
+fn retry(tool: &str, arguments: Value, asked: &Value, answer: Value) -> Value {
+    let key = asked["inputRequests"]
+        .as_object()
+        .unwrap_or_else(|| panic!("nothing was asked: {asked}"))
+        .keys()
+        .next()
+        .unwrap();
+    json!({"name": tool, "arguments": arguments, "requestState": asked["requestState"], "inputResponses": {key: answer}})
 }

@@ -113,7 +113,11 @@ fn private_data_does_not_leave_in_a_resource_s_uri() {
     assert_has!(read("demo://resource/static/document/features.md"), "contents");
     let held = read("demo://resource/dynamic/text/7")["message"].as_str().unwrap().to_owned();
     let id = held.split_once("`ferrule approve ").unwrap().1.split_once('`').unwrap().0;
-    assert_has!(office.ferrule(&["approve", id]).ok(), "Read demo://resource/dynamic/text/7", "private data from db");
+    assert_has!(
+        office.ferrule(&["approve", "--yes", id]).ok(),
+        "Read: demo://resource/dynamic/text/7",
+        "private data from db"
+    );
     assert_has!(read("demo://resource/dynamic/text/7"), "Resource 7");
 }
 

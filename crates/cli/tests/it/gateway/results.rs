@@ -69,8 +69,12 @@ fn a_kept_result_is_searched_and_selected_from() {
 fn kept_results_have_a_quota_expire_and_stay_private() {
     let office = Office::new("");
     office.configure(
-        &["results.quota_mib = 1\n", &Office::server("web", ""), &Office::server("office", ""), "private = true"]
-            .concat(),
+        &[
+            "results.quota_mib = 1\n",
+            &Office::server("web", ""),
+            &Office::server("office", "").replace("false", "true"),
+        ]
+        .concat(),
     );
     let mut agent = office.serve(&[]);
     let [oldest, newer, newest] = ["a ", "b ", "c "].map(|word| keep(&mut agent, &word.repeat(200_000)));

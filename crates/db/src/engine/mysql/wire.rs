@@ -4,6 +4,7 @@
 
 use std::io;
 
+use mcp_ferrule_dburl::{Address, tls};
 use mysql_common::{
     constants::{CapabilityFlags as Flags, ColumnType},
     io::ParseBuf,
@@ -12,9 +13,8 @@ use mysql_common::{
 };
 
 use crate::{
-    address::Address,
     engine::{Failure, Missing},
-    net::{DRAIN_BYTES, Row, Socket, tls},
+    net::{DRAIN_BYTES, Row, Socket},
     rows::Sink,
 };
 

@@ -2,7 +2,6 @@
 
 mod catalog;
 mod guard;
-pub(crate) mod session;
 mod wire;
 
 use std::time::Duration;

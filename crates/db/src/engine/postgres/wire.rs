@@ -5,6 +5,7 @@
 use std::io;
 
 use bytes::{Buf, BytesMut};
+use mcp_ferrule_dburl::{Address, tls};
 use postgres_protocol::{
     IsNull,
     authentication::{
@@ -13,12 +14,10 @@ use postgres_protocol::{
     },
     message::frontend,
 };
-use sha2::{Digest, Sha256, Sha384, Sha512};
 
 use crate::{
-    address::Address,
     engine::{Failure, Missing},
-    net::{DRAIN_BYTES, Row, Socket, tls},
+    net::{DRAIN_BYTES, Row, Socket},
     rows::Sink,
 };
 
@@ -149,7 +148,7 @@ impl Wire {
                 let (mechanism, binding) = match self.socket.certificate.as_deref().filter(|_| offers_binding) {
                     _ if !must_bind => (SCRAM_SHA_256, ChannelBinding::unsupported()),
                     Some(certificate) => {
-                        (SCRAM_SHA_256_PLUS, ChannelBinding::tls_server_end_point(fingerprint(certificate)))
+                        (SCRAM_SHA_256_PLUS, ChannelBinding::tls_server_end_point(tls::fingerprint(certificate)))
                     }
                     None => return Err(unbound()),
                 };
@@ -189,12 +188,6 @@ impl Wire {
     async fn body(&mut self, length: usize) -> io::Result<Vec<u8>> {
         let mut body = Vec::new();
         self.socket.read(length, MAX_MESSAGE_BYTES, &mut body).await.map(|()| body)
-    }
-
-    /// The next message, whole. Only for the results of statements of our own.
-    pub async fn whole_message(&mut self) -> io::Result<(u8, Vec<u8>)> {
-        let ((tag, length), mut body) = (self.head().await?, Vec::new());
-        self.socket.read(length, length, &mut body).await.map(|()| (tag, body))
     }
 
     async fn message(&mut self) -> io::Result<(u8, Vec<u8>)> {
@@ -319,20 +312,4 @@ pub(super) fn columns(description: &[u8]) -> impl Iterator<Item = (std::borrow::
         rest = others;
         Some((String::from_utf8_lossy(name), (&details[7..]).get_u32()))
     })
-}
-
-/// A certificate's hash for channel binding: by its signature's own hash, but at least SHA-256 (RFC 5929).
-fn fingerprint(certificate: &[u8]) -> Vec<u8> {
-    const RSA: &[u8] = b"\x06\x09\x2a\x86\x48\x86\xf7\x0d\x01\x01";
-    const ECDSA: &[u8] = b"\x06\x08\x2a\x86\x48\xce\x3d\x04\x03";
-    let has = |family: &[u8], hash: u8| {
-        certificate.windows(family.len() + 1).any(|it| it.starts_with(family) && it.ends_with(&[hash]))
-    };
-    if has(RSA, 12) || has(ECDSA, 3) {
-        Sha384::digest(certificate).to_vec()
-    } else if has(RSA, 13) || has(ECDSA, 4) {
-        Sha512::digest(certificate).to_vec()
-    } else {
-        Sha256::digest(certificate).to_vec()
-    }
 }

@@ -14,6 +14,7 @@ use std::{
 };
 
 use futures_util::future::BoxFuture;
+use mcp_ferrule_dburl::without_driver;
 use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 use rusqlite::{
@@ -28,7 +29,6 @@ use tokio::{sync::Semaphore, time::timeout};
 use super::{Catalog, Dialect, Engine, Failure, Missing};
 use crate::{
     Settings,
-    address::without_driver,
     lexer::{Kind, Rules, lex, single_statement},
     net::pool::QUEUE_TIME,
     rows::{Cell, Records, Sink, Table},

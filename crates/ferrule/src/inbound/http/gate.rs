@@ -1,10 +1,6 @@
 //! What a request must pass before it is read as MCP.
 
-use std::{
-    pin::pin,
-    sync::atomic::{AtomicUsize, Ordering::Relaxed},
-    task::Poll,
-};
+use std::{pin::pin, task::Poll};
 
 use bytes::Bytes;
 use http::{HeaderMap, StatusCode, Uri, header, request::Parts};
@@ -12,12 +8,10 @@ use http_body_util::BodyExt;
 
 use super::{HttpOptions, response::Refusal};
 use crate::{
-    Error,
+    Caller, Error,
+    memory::{GUESSED_BYTES, LARGE_BYTES, REQUESTS, Reservation},
     util::{is_loopback, poll_once},
 };
-
-/// Unfinished bodies may hold this many times the largest message, all connections together.
-const BODIES_IN_MEMORY: usize = 8;
 
 /// The body of a request.
 pub trait Incoming: http_body::Body<Data = Bytes, Error: Send> + Send + 'static {}
@@ -27,12 +21,11 @@ impl<B: http_body::Body<Data = Bytes, Error: Send> + Send + 'static> Incoming fo
 pub(super) struct Gate {
     pub options: HttpOptions,
     message_bytes: usize,
-    bytes_held: AtomicUsize,
 }
 
 impl Gate {
     pub fn new(options: HttpOptions, message_bytes: usize) -> Self {
-        Gate { options, message_bytes, bytes_held: AtomicUsize::new(0) }
+        Gate { options, message_bytes }
     }
 
     pub fn check_host_and_origin(&self, head: &Parts) -> Result<(), Refusal> {
@@ -60,9 +53,9 @@ impl Gate {
         Ok(())
     }
 
-    pub async fn read_body(&self, body: impl Incoming) -> Result<Bytes, Refusal> {
+    pub async fn read_body(&self, body: impl Incoming, caller: &Caller) -> Result<Bytes, Refusal> {
         // A small body has come with its head, and needs no timer.
-        let mut reading = pin!(self.collect(body));
+        let mut reading = pin!(self.collect(body, caller));
         if let Poll::Ready(read) = poll_once(reading.as_mut()) {
             return read;
         }
@@ -71,36 +64,36 @@ impl Gate {
         tokio::time::timeout(time, reading).await.map_err(slow)?
     }
 
-    async fn collect(&self, body: impl Incoming) -> Result<Bytes, Refusal> {
+    async fn collect(&self, body: impl Incoming, caller: &Caller) -> Result<Bytes, Refusal> {
         let too_large = || Refusal::with_status(StatusCode::PAYLOAD_TOO_LARGE, Error::too_large(self.message_bytes));
         if body.size_hint().lower() > self.message_bytes as u64 {
             return Err(too_large());
         }
-        let (mut body, mut whole, held) = (pin!(body), Vec::new(), AtomicUsize::new(0));
-        let _release = scopeguard::guard((), |()| {
-            if held.load(Relaxed) > 0 {
-                self.bytes_held.fetch_sub(held.load(Relaxed), Relaxed);
-            }
-        });
+        let expected = body.size_hint().exact().map_or(GUESSED_BYTES, |bytes| bytes as usize);
+        let (mut body, mut whole, mut room) = (pin!(body), Vec::new(), None::<Reservation>);
         while let Some(frame) = body.frame().await {
             let frame = frame.map_err(|_| Refusal::new(StatusCode::BAD_REQUEST, "The body was cut short"))?;
             let Ok(data) = frame.into_data() else { continue };
-            if whole.len() + data.len() > self.message_bytes {
+            let size = whole.len() + data.len();
+            if size > self.message_bytes {
                 return Err(too_large());
             }
-            if whole.is_empty() && body.is_end_stream() {
+            if size < LARGE_BYTES && whole.is_empty() && body.is_end_stream() {
                 return Ok(data);
             }
-            held.fetch_add(data.len(), Relaxed);
-            if self.bytes_held.fetch_add(data.len(), Relaxed) / BODIES_IN_MEMORY > self.message_bytes {
-                return Err(Refusal::new(
-                    StatusCode::SERVICE_UNAVAILABLE,
-                    "Too many large requests at once; try again",
-                ));
+            // A body of unknown length that outgrows the guess has to wait for room again.
+            let has_outgrown_guess = whole.len() <= expected && size > expected;
+            if size >= LARGE_BYTES && (room.is_none() || has_outgrown_guess) {
+                drop(room.take());
+                let reserved =
+                    Box::pin(REQUESTS.reserve(caller, if size > expected { self.message_bytes } else { expected }));
+                room = Some(reserved.await.map_err(|why| Refusal::with_status(StatusCode::SERVICE_UNAVAILABLE, why))?);
             }
             whole.extend_from_slice(&data);
         }
-        Ok(whole.into())
+        let Some(mut room) = room else { return Ok(whole.into()) };
+        room.resize(whole.len());
+        Ok(room.tie_to(whole.into()))
     }
 }
 

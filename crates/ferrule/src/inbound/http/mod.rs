@@ -170,7 +170,7 @@ impl HttpService {
             }
         }
         let can_stream = gate::check_media_types(headers)?;
-        let mut frame = Frame::parse(gate.read_body(body).await?);
+        let mut frame = Frame::parse(gate.read_body(body, &caller).await?);
         if let Frame::Single(Ok(Message::Request(_, request))) = &mut frame {
             adopt_trace(headers, request);
         }

@@ -75,11 +75,15 @@ pub(super) fn document(status: StatusCode, json: Bytes) -> Response {
     response
 }
 
-pub(super) fn json(status: StatusCode, answer: &Answer) -> Response {
+pub(super) fn json(status: StatusCode, answer: Answer) -> Response {
     let mut body = Vec::with_capacity(512);
     answer.write(&mut body);
+    let error = match answer {
+        Answer::Single(_, Err(error)) => error,
+        Answer::Large(_, room) => return document(status, room.tie_to(body.into())),
+        _ => return document(status, body.into()),
+    };
     let mut response = document(status, body.into());
-    let Answer::Single(_, Err(error)) = answer else { return response };
     if matches!(status, StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS) {
         let seconds = error.retry_after().map_or(1, |wait| wait.as_secs() + 1);
         response.headers_mut().insert(header::RETRY_AFTER, seconds.into());
@@ -123,6 +127,6 @@ impl Refusal {
     }
 
     pub fn into_response(self) -> Response {
-        json(self.0, &Answer::Single(self.1, Err(self.2)))
+        json(self.0, Answer::Single(self.1, Err(self.2)))
     }
 }

@@ -83,8 +83,9 @@ impl Sessions {
         self.session_to_evict(&self.by_id.read(), &caller)?;
         let work = session.session.receive(initialize, &caller, &Notifier(session.standing.clone()));
         let answer = work.expect("a request causes work").await.expect("nobody knows this session yet");
-        let mut response = answered(&answer);
-        if let Answer::Single(_, Ok(_)) = answer {
+        let has_failed = matches!(answer, Answer::Single(_, Err(_)));
+        let mut response = answered(answer);
+        if !has_failed {
             let id = HeaderValue::try_from(random_id()).expect("hex is fit for a header");
             let mut by_id = self.by_id.write();
             if let Some(idle) = self.session_to_evict(&by_id, &caller)? {
@@ -172,8 +173,8 @@ impl Sessions {
 }
 
 /// In this era 400 and 404 speak of the session, so an error of the call itself goes with 200.
-fn answered(answer: &Answer) -> Response {
-    let status = if let Answer::Single(_, Err(error)) = answer { own_status(error) } else { None };
+fn answered(answer: Answer) -> Response {
+    let status = if let Answer::Single(_, Err(error)) = &answer { own_status(error) } else { None };
     response::json(status.filter(|status| !matches!(status.as_u16(), 400 | 404)).unwrap_or(StatusCode::OK), answer)
 }
 
@@ -229,7 +230,7 @@ impl HttpSession {
         let is_slow =
             |task: &mut Context| timer.get_or_insert_with(|| Box::pin(sleep(patience))).as_mut().poll(task).is_ready();
         if let Some(answer) = call.plain_answer(is_slow).await {
-            return Ok(answered(&answer));
+            return Ok(answered(answer));
         }
         drop(call);
         self.forget_finished_streams();

@@ -32,7 +32,7 @@ pub(super) async fn call(
     let mut info = CallInfo { caller, notifier: Some(Notifier(stream.clone())), ..CallInfo::default() };
     match admit(&id, &mut request, headers, &mut info) {
         Err(error) if error.code() == code::METHOD_NOT_FOUND => {
-            return Ok(answered(&Answer::Single(Some(id), Err(error))));
+            return Ok(answered(Answer::Single(Some(id), Err(error))));
         }
         Err(error) => return Err(Refusal::bad_request(Some(id), error)),
         Ok(()) if request.method == Method::Listen && !can_stream => {
@@ -43,7 +43,7 @@ pub(super) async fn call(
     let cx = Context::new(info);
     let mut work: Work = Box::pin(async move {
         let outcome = cx.govern(pin!(modern::respond(&service.0.endpoint, request, &cx, &service.0.closing))).await;
-        Some(Answer::Single(Some(id), outcome?))
+        Answer::of(id, outcome, &cx)
     });
     // The reply is plain JSON unless the call has something to say before it.
     let finished = poll_fn(|task| match work.as_mut().poll(task) {
@@ -51,7 +51,7 @@ pub(super) async fn call(
         Poll::Pending => stream.poll_start(task).map(|()| None),
     });
     let work = match finished.await {
-        Some(Some(answer)) if !stream.has_events() => return Ok(answered(&answer)),
+        Some(Some(answer)) if !stream.has_events() => return Ok(answered(answer)),
         Some(answer) => {
             stream.end(answer);
             None
@@ -63,8 +63,8 @@ pub(super) async fn call(
     Ok(response::events(reader))
 }
 
-fn answered(answer: &Answer) -> Response {
-    let Answer::Single(_, Err(error)) = answer else { return response::json(StatusCode::OK, answer) };
+fn answered(answer: Answer) -> Response {
+    let Answer::Single(_, Err(error)) = &answer else { return response::json(StatusCode::OK, answer) };
     let status = match error.code() {
         code::METHOD_NOT_FOUND => StatusCode::NOT_FOUND,
         code::HEADER_MISMATCH | code::MISSING_CAPABILITY | code::UNSUPPORTED_VERSION => StatusCode::BAD_REQUEST,

@@ -18,6 +18,7 @@ use crate::{
     Request,
     context::Outlet,
     inbound::session::{Answer, Work},
+    memory::Reservation,
 };
 
 /// A comment goes out after this much silence, so that proxies keep the connection and a dead client is noticed.
@@ -41,6 +42,8 @@ struct State {
     read: u64,
     /// The answer, until a reader turns it into the last event.
     answer: Option<Answer>,
+    /// The room of a large answer. It is given up when no reader is there, as the client may never resume.
+    room: Option<Reservation>,
     ended_at: Option<Instant>,
     /// Counts the readers. Only the newest reads.
     readers: u64,
@@ -75,7 +78,13 @@ impl Stream {
     /// Ends the stream, with an answer unless the call was cancelled.
     pub fn end(&self, answer: Option<Answer>) {
         let mut state = self.state.lock();
-        (state.answer, state.ended_at) = (answer, Some(Instant::now()));
+        (state.answer, state.room) = match answer {
+            Some(Answer::Large(answer, room)) => {
+                (Some(*answer), (state.readers == 0 || state.has_reader).then_some(*room))
+            }
+            answer => (answer, None),
+        };
+        state.ended_at = Some(Instant::now());
         state.wake();
     }
 
@@ -193,7 +202,11 @@ impl Reader {
             state.bytes -= state.events.pop_front().map_or(0, |event| event.len());
             state.dropped += 1;
         }
-        Poll::Ready(Some(event))
+        let is_last = state.read == state.dropped + state.events.len() as u64;
+        Poll::Ready(Some(match state.room.take_if(|_| is_last) {
+            Some(room) => room.tie_to(event),
+            None => event,
+        }))
     }
 }
 
@@ -201,5 +214,8 @@ impl Drop for Reader {
     fn drop(&mut self) {
         let mut state = self.stream.state.lock();
         state.has_reader &= state.readers != self.number;
+        if !state.has_reader {
+            state.room = None;
+        }
     }
 }

@@ -18,7 +18,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use mcp_ferrule_wire::{Frame, Line, LineBuffer, Message};
+use bytes::Bytes;
+use mcp_ferrule_wire::{Frame, Line, LineBuffer, Malformed, Message};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
@@ -27,7 +28,13 @@ use super::{
     Endpoint,
     session::{Answer, Session, Work},
 };
-use crate::{Caller, Method, Notifier, platform::Output, server::may_block_here, util::Latch};
+use crate::{
+    Caller, Method, Notifier,
+    memory::{LARGE_BYTES, REQUESTS},
+    platform::Output,
+    server::may_block_here,
+    util::Latch,
+};
 
 /// How often the watchdog looks. A blocking call holds up others for at most two of these.
 const TICK: Duration = Duration::from_millis(2);
@@ -189,6 +196,7 @@ impl Connection {
 
     fn admit(&self, line: Line, input: &mut Input) -> Option<Work> {
         let frame = match line {
+            Line::Text(text) if text.len() >= LARGE_BYTES => self.parse_when_there_is_room(text),
             Line::Text(text) => Frame::parse(text),
             Line::TooLong(refusal) => Frame::Single(Err(refusal)),
         };
@@ -202,6 +210,21 @@ impl Connection {
         let work = self.session.receive(frame, &Caller::default(), &self.outlet)?;
         self.unanswered.fetch_add(1, SeqCst);
         Some(work)
+    }
+
+    fn parse_when_there_is_room(&self, text: Bytes) -> Frame {
+        // What is held may be waiting for its reply to go out.
+        self.outbox.wake_writer();
+        let error = match self.runtime.block_on(REQUESTS.reserve(&Caller::default(), text.len())) {
+            Ok(room) => return Frame::parse(room.tie_to(text)),
+            Err(error) => error,
+        };
+        match Frame::parse(text) {
+            Frame::Single(Ok(Message::Request(id, _))) => {
+                Frame::Single(Err(Malformed { id: Some(id), error, wants_reply: true }))
+            }
+            other => other,
+        }
     }
 
     /// A burst of calls is slowed down rather than refused. But the open calls may be waiting for input
@@ -238,7 +261,10 @@ impl Connection {
 
     /// Queues an answer. Returns the bytes now queued, and how many answers are still to come.
     fn finish(&self, answer: Option<Answer>) -> (usize, usize) {
-        let queued = answer.map_or(0, |answer| self.outbox.push(|out| answer.write(out)));
+        let queued = answer.as_ref().map_or(0, |answer| self.outbox.push(|out| answer.write(out)));
+        if let Some(room) = answer.and_then(Answer::into_room) {
+            self.outbox.keep_until_written(room);
+        }
         (queued, self.unanswered.fetch_sub(1, SeqCst) - 1)
     }
 

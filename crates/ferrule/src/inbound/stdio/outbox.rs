@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use mcp_ferrule_wire::Id;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use crate::{Request, context::Outlet, platform::Output, util::Latch};
+use crate::{Request, context::Outlet, memory::Reservation, platform::Output, util::Latch};
 
 /// A buffer that grew past this is given back once it is written.
 const KEPT_SIZE: usize = 4 << 20;
@@ -22,6 +22,8 @@ pub(super) struct Outbox {
 
 struct State {
     queue: Vec<u8>,
+    /// The room of the large answers in the queue.
+    rooms: Vec<Reservation>,
     /// The stream and a second buffer; `None` while someone writes.
     pen: Option<(Box<dyn Output>, Vec<u8>)>,
     /// Why a write failed, unless the peer had simply gone.
@@ -30,7 +32,8 @@ struct State {
 
 impl Outbox {
     pub fn new(output: Box<dyn Output>, limit: usize) -> Self {
-        let state = Mutex::new(State { queue: Vec::new(), pen: Some((output, Vec::new())), failure: None });
+        let state =
+            Mutex::new(State { queue: Vec::new(), rooms: Vec::new(), pen: Some((output, Vec::new())), failure: None });
         Outbox { state, limit, wake_writer: Condvar::new(), written: Condvar::new(), closed: Latch::default() }
     }
 
@@ -40,6 +43,14 @@ impl Outbox {
         write(queue);
         queue.push(b'\n');
         queue.len()
+    }
+
+    /// Keeps `room` until what is queued now has been written.
+    pub fn keep_until_written(&self, room: Reservation) {
+        let mut state = self.state.lock();
+        if !state.queue.is_empty() {
+            state.rooms.push(room);
+        }
     }
 
     pub fn wake_writer(&self) {
@@ -73,6 +84,7 @@ impl Outbox {
     fn write_once(&self, state: &mut MutexGuard<State>) {
         let Some((mut output, mut buffer)) = state.pen.take() else { return };
         std::mem::swap(&mut state.queue, &mut buffer);
+        let _rooms = std::mem::take(&mut state.rooms);
         self.written.notify_all();
         if let Err(error) = MutexGuard::unlocked(state, || output.write_all(&buffer).and_then(|()| output.flush())) {
             let has_left = matches!(error.kind(), ErrorKind::BrokenPipe | ErrorKind::ConnectionReset);

@@ -7,7 +7,7 @@ use http::HeaderValue;
 use reqwest::Response;
 use sse_core::{MessageEvent, SseDecoder, SseEvent};
 
-use crate::Error;
+use crate::{Error, memory::LARGE_BYTES};
 
 pub(super) struct Events {
     response: Response,
@@ -26,7 +26,19 @@ impl Events {
 
     /// The next event that has data. `None` when the connection ends, cleanly or not.
     pub async fn next(&mut self) -> Result<Option<MessageEvent>, Error> {
+        self.next_with(std::future::ready(Ok(()))).await
+    }
+
+    /// [`Events::next`], which waits for `make_room` if the event turns out to be large.
+    pub async fn next_with(
+        &mut self,
+        make_room: impl Future<Output = Result<(), Error>>,
+    ) -> Result<Option<MessageEvent>, Error> {
+        let (mut make_room, mut size) = (Some(make_room), 0);
         loop {
+            if let Some(make_room) = make_room.take_if(|_| size >= LARGE_BYTES) {
+                Box::pin(make_room).await?;
+            }
             match self.decoder.next(&mut self.unread) {
                 Some(Ok(SseEvent::Message(event))) if !event.data.is_empty() => return Ok(Some(event)),
                 Some(Ok(SseEvent::Message(_))) => {}
@@ -38,7 +50,7 @@ impl Events {
                     )));
                 }
                 None => match self.response.chunk().await {
-                    Ok(Some(chunk)) => self.unread = chunk,
+                    Ok(Some(chunk)) => (size, self.unread) = (size + chunk.len(), chunk),
                     _ => return Ok(None),
                 },
             }

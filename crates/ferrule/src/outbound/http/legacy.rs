@@ -35,7 +35,7 @@ impl Http {
         let reading = Background::spawn(async move {
             let why = loop {
                 match events.next().await {
-                    Ok(Some(event)) => own_link.receive(event.data.into(), None),
+                    Ok(Some(event)) => own_link.receive(event.data.into(), None).await,
                     Ok(None) => break format!("{name} ended its event stream"),
                     Err(error) => break error.to_string(),
                 }

@@ -12,13 +12,14 @@ use std::{
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, Method as Verb, StatusCode, header};
+use mcp_ferrule_secrets::Secrets;
 use mcp_ferrule_wire::{Frame, Message};
 use reqwest::{Response, redirect::Policy};
 use rustls::{ClientConfig, RootCertStore};
 use rustls_platform_verifier::BuilderVerifierExt;
 use url::Url;
 
-use crate::{Error, ErrorKind, Json, Object, excerpt};
+use crate::{Error, ErrorKind, excerpt, memory::LARGE_BYTES};
 
 /// Shorter parts of a header or URL are likelier to be ordinary words.
 const MIN_SECRET_BYTES: usize = 8;
@@ -117,6 +118,16 @@ pub(crate) fn unreachable(who: impl fmt::Display, error: reqwest::Error) -> Erro
 }
 
 pub(crate) async fn read_body(response: &mut Response, limit: usize) -> Result<Bytes, Error> {
+    read_body_with(response, limit, std::future::ready(Ok(()))).await
+}
+
+/// [`read_body`], which waits for `make_room` if the body turns out to be large.
+async fn read_body_with(
+    response: &mut Response,
+    limit: usize,
+    make_room: impl Future<Output = Result<(), Error>>,
+) -> Result<Bytes, Error> {
+    let mut make_room = Some(make_room);
     let who = |response: &Response| response.url().origin().ascii_serialization();
     let mut chunks = Vec::new();
     let mut size = 0;
@@ -126,6 +137,9 @@ pub(crate) async fn read_body(response: &mut Response, limit: usize) -> Result<B
             return Err(Error::internal(format!("The reply of {} is over the limit of {limit} bytes", who(response))));
         }
         chunks.push(chunk);
+        if let Some(make_room) = make_room.take_if(|_| size >= LARGE_BYTES) {
+            Box::pin(make_room).await?;
+        }
     }
     Ok(if chunks.len() == 1 { chunks.remove(0) } else { chunks.concat().into() })
 }
@@ -213,7 +227,7 @@ impl Http {
                 format!("{name} redirects to another origin, or without end; use the final URL if you trust it"),
             ),
             _ => {
-                let text = self.redact_text(&String::from_utf8_lossy(&body));
+                let text = self.secrets().text(&String::from_utf8_lossy(&body));
                 let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
                 Error::local(ErrorKind::Connection, format!("{name} answered {status}: {}", excerpt(&text)))
             }
@@ -223,28 +237,10 @@ impl Http {
 
     /// A server's error may repeat the request's path and headers.
     fn redact(&self, error: Error) -> Error {
-        self.redact_json(&error.to_json()).map_or(error, |redacted| Error::from_json(&redacted))
+        self.secrets().error(error)
     }
 
-    /// `None` if it holds no secret. Strings are decoded first, since a secret may be escaped in any way.
-    fn redact_json(&self, json: &Json) -> Option<Json> {
-        if let Some(text) = json.as_str() {
-            return Some(self.redact_text(&text)).filter(|redacted| *redacted != text).map(|it| Json::string(&it));
-        }
-        let mut has_secret = false;
-        let mut clean = |json: &Json| self.redact_json(json).inspect(|_| has_secret = true).unwrap_or(json.clone());
-        let redacted = match json.items() {
-            Some(items) => Json::array(&items.iter().map(clean).collect::<Vec<_>>()),
-            None => {
-                let mut members = Object::new();
-                json.members()?.iter().for_each(|(key, value)| members.set(self.redact_text(key), clean(value)));
-                members.to_json()
-            }
-        };
-        has_secret.then_some(redacted)
-    }
-
-    fn redact_text(&self, text: &str) -> String {
+    fn secrets(&self) -> Secrets {
         let values = || self.headers.values().filter_map(|value| value.to_str().ok()).chain(self.url.query());
         let parts = values().flat_map(|value| value.split([' ', ';', ',', '&', '=']));
         let secrets = values().chain(parts).chain([self.url.path()]).filter(|secret| secret.len() >= MIN_SECRET_BYTES);
@@ -252,7 +248,7 @@ impl Http {
             feature = "oauth" => self.authorizer.as_ref().and_then(|authorizer| authorizer.token()),
             _ => None,
         };
-        secrets.chain(token.as_deref()).fold(text.to_owned(), |text, secret| text.replace(secret, "[redacted]"))
+        secrets.chain(token.as_deref()).map(String::from).collect()
     }
 }
 

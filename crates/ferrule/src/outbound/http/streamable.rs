@@ -13,9 +13,11 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{Http, events::Events, has_type, json_headers, read_body, stream_headers};
+use super::{Http, events::Events, has_type, json_headers, read_body_with, stream_headers};
 use crate::{
-    Context, Error, ErrorKind, Method, Request, Revision, meta,
+    Context, Error, ErrorKind, Method, Request, Revision,
+    memory::GUESSED_BYTES,
+    meta,
     mirror::{self, header},
     outbound::{Delivery, Link, Transport},
     util::Background,
@@ -101,7 +103,9 @@ impl Session {
         if has_type(&response, "text/event-stream") {
             return Box::pin(self.follow(call, Events::new(response, limit))).await;
         }
-        self.link.receive(read_body(&mut response, limit).await?, Some(call));
+        let expected = response.content_length().map_or(GUESSED_BYTES, |bytes| limit.min(bytes as usize));
+        let make_room = self.link.make_room(Some(call), expected);
+        self.link.receive(read_body_with(&mut response, limit, make_room).await?, Some(call)).await;
         // Some handshake servers accept a request here, and answer it on the standing stream.
         if self.link.is_settled(call) || (status == StatusCode::ACCEPTED && self.link.handshake().is_some()) {
             return Ok(());
@@ -115,13 +119,15 @@ impl Session {
     async fn follow(&self, call: u64, mut events: Events) -> Result<(), Error> {
         let mut failures = 0;
         loop {
-            while let Some(event) = events.next().await? {
-                self.link.receive(event.data.into(), Some(call));
+            while let Some(event) = events.next_with(self.link.make_room(Some(call), GUESSED_BYTES)).await? {
+                self.link.receive(event.data.into(), Some(call)).await;
                 if self.link.is_settled(call) {
                     // Only a connection that is read to the end can be used again.
                     self.link.errand(async move { drop(timeout(BRIEFLY, events.next()).await) });
                     return Ok(());
                 }
+                // That was no reply.
+                self.link.make_room(Some(call), 0).await?;
             }
             // The status stays out of this error: the call has begun, so it must not look safe to send again.
             if events.last_id().is_none() || self.link.handshake().is_none() || failures == RESUME_ATTEMPTS {
@@ -157,7 +163,7 @@ impl Session {
         let (mut events, mut failures) = (Events::new(response, self.link.options.limits.message_bytes), 0);
         loop {
             while let Ok(Some(event)) = events.next().await {
-                self.link.receive(event.data.into(), None);
+                self.link.receive(event.data.into(), None).await;
             }
             sleep((events.retry * (1 << failures)).min(LONGEST_PAUSE)).await;
             match self.open_stream(events.last_id().filter(|_| failures == 0)).await {

@@ -45,7 +45,16 @@ impl LiveCall {
             can_answer: !channel.transport.has_stream_per_call() && cx.capabilities().answers_questions(),
         });
         let (is_listen, limit) = (request.method == Method::Listen, link.options.limits.calls);
-        let open = |is_impatient| link.table.lock().open(cx, party, entrant, is_impatient, is_listen, limit);
+        let brings_data = request.method.may_ask() || request.method == Method::Complete;
+        let open = |is_impatient| {
+            let mut table = link.table.lock();
+            if brings_data {
+                table.callers.add(cx.caller());
+            }
+            table.open(cx, party, entrant, is_impatient, is_listen, limit)
+        };
+        // An earlier reply of this call must not keep the next one from being read.
+        drop(cx.take_room());
         let id = match open(false) {
             Some(opened) => opened?,
             None => Box::pin(link.wait_to_open(party, open)).await?,

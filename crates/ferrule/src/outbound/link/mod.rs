@@ -3,7 +3,10 @@
 mod call;
 
 use std::{
-    sync::{Arc, OnceLock, Weak},
+    sync::{
+        Arc, OnceLock, Weak,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
     task::Waker,
     time::Duration,
 };
@@ -26,7 +29,8 @@ use super::{
     stdio::StderrTail,
 };
 use crate::{
-    Changes, Context, Error, ErrorKind, Method, Object, Request, Revision, meta, mirror::Mirrors, util::wait_until,
+    Caller, Changes, Context, Error, ErrorKind, Method, Object, Request, Revision, memory::LARGE_BYTES, meta,
+    mirror::Mirrors, util::wait_until,
 };
 
 /// How long a question of unclear ownership is held before it is refused.
@@ -53,6 +57,8 @@ pub(super) struct Link {
     handshake: Mutex<Option<Revision>>,
     runtime: Handle,
     errands: Arc<Semaphore>,
+    /// How many large replies have come and cannot be taken in yet.
+    waiting_for_room: AtomicUsize,
 }
 
 #[derive(Default)]
@@ -65,6 +71,36 @@ struct Table {
     listens: usize,
     /// The party of each call that waits for room or for its turn.
     waiting: Vec<u64>,
+    callers: Callers,
+}
+
+/// Whose data the server has been given. It may speak of that at any later time, so once it has served two callers, no
+/// timing can tell whom a question or a log line is for.
+#[derive(Default, PartialEq)]
+enum Callers {
+    #[default]
+    None,
+    One(Caller),
+    Several,
+}
+
+impl Callers {
+    fn add(&mut self, caller: &Caller) {
+        match self {
+            Callers::None => *self = Callers::One(caller.clone()),
+            Callers::One(first) if first != caller => *self = Callers::Several,
+            _ => {}
+        }
+    }
+
+    /// Whether all that the server knows is `caller`'s own.
+    fn are_only(&self, caller: &Caller) -> bool {
+        match self {
+            Callers::None => true,
+            Callers::One(only) => only == caller,
+            Callers::Several => false,
+        }
+    }
 }
 
 struct Slot {
@@ -95,6 +131,15 @@ fn own_id(json: Option<&crate::Json>) -> Option<u64> {
     json?.text().trim_matches('"').parse().ok()
 }
 
+/// The call that a response with this id is for.
+fn call_of(id: Option<Id>, origin: Option<u64>) -> Option<u64> {
+    match id {
+        Some(Id::Number(call)) => Some(call),
+        Some(Id::Text(json)) => own_id(Some(&json)),
+        None => origin,
+    }
+}
+
 impl Link {
     pub fn new(options: &ConnectOptions) -> Arc<Self> {
         let (changes, stderr, mirrors, lists, table, vacated, contended, transport, handshake) = Default::default();
@@ -112,6 +157,7 @@ impl Link {
             handshake,
             runtime,
             errands,
+            waiting_for_room: AtomicUsize::new(0),
         })
     }
 
@@ -131,7 +177,9 @@ impl Link {
     /// Counts a listener for logs as a party, so that it does not hear those of another's calls.
     pub fn admit_listener(&self, cx: &Context) {
         if let (Some(conversation), Some(_)) = (&cx.info().conversation, cx.info().log_level) {
-            self.table.lock().floor.visit(conversation.id());
+            let mut table = self.table.lock();
+            table.floor.visit(conversation.id());
+            table.callers.add(cx.caller());
         }
     }
 
@@ -159,20 +207,53 @@ impl Link {
         wait_until(&self.vacated, || self.failure()).await
     }
 
-    /// Takes in a frame. `origin` is the call on whose stream it came, if the transport has such streams.
-    pub fn receive(self: &Arc<Self>, frame: Bytes, origin: Option<u64>) {
-        Frame::parse(frame).into_messages().for_each(|message| self.receive_one(message, origin));
+    /// What to append to the error for a child that has failed.
+    pub fn last_words(&self) -> String {
+        let quote = self.stderr.quote();
+        if self.options.quotes_stderr || quote.is_empty() {
+            return quote;
+        }
+        // At that level each line has been logged already.
+        if !tracing::enabled!(target: "mcp_ferrule::child", tracing::Level::INFO) {
+            tracing::warn!("A server has failed.{quote}");
+        }
+        " The log has its last output.".into()
+    }
+
+    /// Takes in a frame. `origin` is the call on whose stream it came, if the transport has such streams. A large reply
+    /// first waits for room, and meanwhile no more is read from where it came.
+    pub async fn receive(self: &Arc<Self>, frame: Bytes, origin: Option<u64>) {
+        let size = frame.len();
+        for mut message in Frame::parse(frame).into_messages() {
+            if size >= LARGE_BYTES
+                && let Ok(Message::Response(id, outcome)) = &mut message
+                && let Err(error) = Box::pin(self.make_room(call_of(id.clone(), origin), size)).await
+            {
+                *outcome = Err(error);
+            }
+            self.receive_one(message, origin);
+        }
+    }
+
+    /// Waits until the reply to `call` may take `bytes`.
+    pub async fn make_room(&self, call: Option<u64>, bytes: usize) -> Result<(), Error> {
+        let cx = call.and_then(|call| Some(self.table.lock().slots.get(&call)?.cx.clone()));
+        let Some(cx) = cx else { return Ok(()) };
+        self.waiting_for_room.fetch_add(1, SeqCst);
+        let _waiting = scopeguard::guard((), |()| _ = self.waiting_for_room.fetch_sub(1, SeqCst));
+        cx.make_room(bytes).await.map_err(|error| {
+            Error::local(ErrorKind::Connection, format!("The call has run, but its reply was dropped. {error}"))
+        })
+    }
+
+    pub fn is_waiting_for_room(&self) -> bool {
+        self.waiting_for_room.load(SeqCst) > 0
     }
 
     pub fn receive_one(self: &Arc<Self>, message: Result<Message, Malformed>, origin: Option<u64>) {
-        let call_of = |id: Option<Id>| match id {
-            Some(Id::Number(call)) => Some(call),
-            Some(Id::Text(json)) => own_id(Some(&json)),
-            None => origin,
-        };
         match message {
             Ok(Message::Response(id, outcome)) => {
-                if let Some(call) = call_of(id) {
+                if let Some(call) = call_of(id, origin) {
                     self.settle(call, outcome.map_err(|error| self.redact(error)));
                 }
             }
@@ -181,7 +262,7 @@ impl Link {
             Err(Malformed { id: Some(id), error, wants_reply: true }) => self.respond(&id, Err(error)),
             Err(Malformed { id: id @ Some(_), error, .. }) => {
                 let error = Error::internal(format!("The server's reply could not be read: {error}"));
-                call_of(id).into_iter().for_each(|call| self.settle(call, Err(error.clone())));
+                call_of(id, origin).into_iter().for_each(|call| self.settle(call, Err(error.clone())));
             }
             // Banners and logs on stdout are against the rules, but common.
             Err(Malformed { error, .. }) => tracing::debug!("ignored output of a server: {error}"),
@@ -230,7 +311,7 @@ impl Link {
             _ => origin.or_else(|| table.call_of_the_only_party()),
         };
         let Some(slot) = call.and_then(|call| table.slots.get_mut(&call)) else {
-            let is_private = table.floor.is_private() && table.slots.is_empty();
+            let is_private = table.floor.is_private() && table.callers != Callers::Several && table.slots.is_empty();
             drop(table);
             if notification.method == Method::Log && is_private {
                 self.changes.log(&notification);
@@ -276,7 +357,10 @@ impl Link {
         if let Some(call) = origin {
             return self.carry_out(Verdict::For(call, (id, request)));
         }
-        let verdict = self.table.lock().floor.question((id.clone(), request), Instant::now());
+        let verdict = match &mut *self.table.lock() {
+            table if table.callers == Callers::Several => Some(Verdict::Refused((id.clone(), request))),
+            table => table.floor.question((id.clone(), request), Instant::now()),
+        };
         if let Some(verdict) = verdict {
             return self.carry_out(verdict);
         }
@@ -357,7 +441,8 @@ impl Table {
     /// The newest call that wants logs, if all open and cancelled calls are of one party.
     fn call_of_the_only_party(&mut self) -> Option<u64> {
         let (call, slot) = self.slots.iter().max_by_key(|(call, slot)| (slot.cx.info().log_level.is_some(), **call))?;
-        let is_alone = self.slots.values().all(|other| other.party == slot.party);
+        let is_alone =
+            self.callers.are_only(slot.cx.caller()) && self.slots.values().all(|other| other.party == slot.party);
         (is_alone && !self.floor.has_other_than(slot.party, Instant::now())).then_some(*call)
     }
 

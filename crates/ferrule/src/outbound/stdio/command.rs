@@ -7,6 +7,7 @@ use std::{
     process::Stdio,
 };
 
+use mcp_ferrule_secrets::{Secrets, secrets_in, secrets_in_command};
 use process_wrap::tokio::CommandWrap;
 
 use crate::{Error, platform};
@@ -24,19 +25,22 @@ const ALLOWED: &[&str] = &[
     // Proxies and certificate authorities
     "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY",
     "SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE",
+    // The desktop, for a server that opens a browser or a window
+    "DISPLAY", "WAYLAND_DISPLAY", "XAUTHORITY", "DBUS_SESSION_BUS_ADDRESS", "BROWSER",
+    "XDG_CONFIG_DIRS", "XDG_DATA_DIRS", "XDG_CURRENT_DESKTOP", "XDG_SESSION_TYPE",
+    // Where the project, languages and their packages are
+    "CLAUDE_PROJECT_DIR", "JAVA_HOME", "DOTNET_ROOT", "GOPATH", "GOROOT", "CARGO_HOME", "RUSTUP_HOME", "NODE_PATH",
+    "NVM_DIR", "VOLTA_HOME", "PNPM_HOME", "BUN_INSTALL", "PYTHONPATH", "PYENV_ROOT", "VIRTUAL_ENV", "CONDA_PREFIX",
+    "UV_CACHE_DIR", "ASDF_DATA_DIR", "MISE_DATA_DIR", "PLAYWRIGHT_BROWSERS_PATH", "DOCKER_HOST", "DOCKER_CONTEXT",
     // Windows
     "APPDATA", "LOCALAPPDATA", "USERPROFILE", "USERNAME", "HOMEDRIVE", "HOMEPATH", "SYSTEMDRIVE", "SYSTEMROOT",
     "WINDIR", "COMSPEC", "PATHEXT", "PROGRAMDATA", "PROGRAMFILES", "PROGRAMFILES(X86)", "PROCESSOR_ARCHITECTURE",
 ];
 
-fn is_allowed(name: &OsStr) -> bool {
-    name.to_str().map(str::to_ascii_uppercase).is_some_and(|name| name.starts_with("LC_") || ALLOWED.contains(&&*name))
-}
-
 /// A server to start as a child process.
 ///
 /// The child does not inherit our environment. It gets the variables for path, home, temporary files, locale,
-/// proxies and certificate authorities, those that Windows needs, and those named with [`Command::env`] and
+/// proxies, certificate authorities, the desktop and language toolchains, those that Windows needs, and those named with [`Command::env`] and
 /// [`Command::pass_env`].
 #[derive(Clone, PartialEq, Eq)]
 pub struct Command {
@@ -51,6 +55,12 @@ impl Command {
     /// Starts `program`, which is looked for on `PATH`.
     pub fn new(program: impl Into<OsString>) -> Self {
         Command { program: program.into(), args: Vec::new(), env: Vec::new(), current_dir: None, log_name: None }
+    }
+
+    /// Whether every child gets our variable `name`.
+    pub fn inherits(name: impl AsRef<OsStr>) -> bool {
+        let name = name.as_ref().to_str().unwrap_or_default().to_ascii_uppercase();
+        name.starts_with("LC_") || ALLOWED.contains(&&*name)
     }
 
     /// Adds an argument.
@@ -93,21 +103,23 @@ impl Command {
         Command { log_name: Some(name.into()), ..self }
     }
 
-    pub(super) fn prepare(&self) -> CommandWrap {
+    pub(super) fn prepare(&self, mark: &str) -> CommandWrap {
         let mut command = CommandWrap::with_new(platform::resolve_program(&self.program), |command| {
             command.args(&self.args).env_clear();
-            command.envs(std::env::vars_os().filter(|(name, _)| is_allowed(name))).envs(self.env.iter().cloned());
+            command.envs(std::env::vars_os().filter(|(name, _)| Self::inherits(name))).envs(self.env.iter().cloned());
             command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
             self.current_dir.iter().for_each(|dir| _ = command.current_dir(dir));
         });
-        platform::contain(&mut command);
+        platform::contain(&mut command, mark);
         command
     }
 
-    /// The values that were given to the child and are long enough to be secrets.
-    pub(super) fn secrets(&self) -> Vec<String> {
-        let values = self.env.iter().filter(|(name, _)| !is_allowed(name)).filter_map(|(_, value)| value.to_str());
-        values.filter(|value| value.len() >= 8).map(String::from).collect()
+    /// Those in its variables and arguments.
+    pub(super) fn secrets(&self) -> Secrets {
+        let words: Vec<_> = [&self.program].into_iter().chain(&self.args).map(|word| word.to_string_lossy()).collect();
+        let in_variables =
+            self.env.iter().flat_map(|(name, value)| secrets_in(&name.to_string_lossy(), &value.to_string_lossy()));
+        in_variables.chain(secrets_in_command(&words)).collect()
     }
 
     pub(super) fn explain_failed_spawn(&self, why: &std::io::Error) -> Error {

@@ -28,6 +28,7 @@ use super::{Delivery, Link, Transport, done};
 use crate::{
     Context, Error, ErrorKind, Request,
     platform::ProcessTree,
+    random_id,
     util::{Background, Latch, wait_until},
 };
 
@@ -66,8 +67,9 @@ async fn spawn(command: &Command) -> io::Result<Child> {
     let ((sender, spawned), runtime, command) = (oneshot::channel(), Handle::current(), command.clone());
     let job = move || {
         let _runtime = runtime.enter();
-        let _ =
-            sender.send(command.prepare().spawn().map(|process| Child { tree: ProcessTree::of(&*process), process }));
+        let mark = random_id();
+        let spawned = command.prepare(&mark).spawn();
+        let _ = sender.send(spawned.map(|process| Child { tree: ProcessTree::of(&*process, &mark), process }));
     };
     let _ = SPAWNER.send(Box::new(job));
     spawned.await.map_err(io::Error::other)?
@@ -103,13 +105,16 @@ async fn supervise(mut child: Child, command: Command, pipes: Arc<Pipes>, link: 
     if is_our_doing {
         link.fail(Error::local(ErrorKind::Connection, format!("The connection to {command} was closed")));
     } else {
-        let last_words = async { tokio::join!(output, errors, child.process.inner_mut().wait()) };
-        let _ = timeout(LAST_WORDS, last_words).await;
+        {
+            let mut last_words = pin!(async { tokio::join!(output, errors, child.process.inner_mut().wait()) });
+            // A reply that it wrote before it ended may still be waiting for room.
+            while timeout(LAST_WORDS, &mut last_words).await.is_err() && link.is_waiting_for_room() {}
+        }
         let how = match child.process.inner_mut().try_wait() {
             Ok(Some(status)) => format!("ended ({status})"),
             _ => "closed its stdout".to_owned(),
         };
-        link.fail(Error::local(ErrorKind::Connection, format!("The server {command} {how}.{}", link.stderr.quote())));
+        link.fail(Error::local(ErrorKind::Connection, format!("The server {command} {how}.{}", link.last_words())));
     }
 
     child.tree.survey();
@@ -131,7 +136,7 @@ async fn read(mut stdout: ChildStdout, link: Arc<Link>) {
         lines.filled(count);
         while let Some(line) = lines.next_line() {
             match line {
-                Line::Text(text) => link.receive(without_noise(text), None),
+                Line::Text(text) => link.receive(without_noise(text), None).await,
                 Line::TooLong(malformed) => link.receive_one(Err(malformed), None),
             }
         }

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use mcp_ferrule_secrets::Secrets;
 use parking_lot::Mutex;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, BufReader},
@@ -16,12 +17,10 @@ const LINE_BYTES: u64 = 16 << 10;
 pub(in crate::outbound) struct StderrTail(Mutex<VecDeque<String>>);
 
 impl StderrTail {
-    pub(super) async fn follow(&self, stderr: ChildStderr, name: &str, secrets: &[String]) {
+    pub(super) async fn follow(&self, stderr: ChildStderr, name: &str, secrets: &Secrets) {
         let (mut stderr, mut bytes) = (BufReader::new(stderr), Vec::new());
         while (&mut stderr).take(LINE_BYTES).read_until(b'\n', &mut bytes).await.is_ok_and(|count| count > 0) {
-            let line = secrets
-                .iter()
-                .fold(String::from_utf8_lossy(&bytes).into_owned(), |line, secret| line.replace(secret, "[redacted]"));
+            let line = secrets.text(&String::from_utf8_lossy(&bytes));
             let line: String = line.trim_end().chars().filter(|c| *c == '\t' || !c.is_control()).take(500).collect();
             bytes.clear();
             if !line.is_empty() {

@@ -3,6 +3,7 @@
 mod abuse;
 mod console;
 mod replicas;
+mod shared_servers;
 mod tenants;
 mod tokens;
 

@@ -82,7 +82,7 @@ fn any_replica_answers_any_modern_request() {
     cluster.across(|| (0..2).for_each(|_| assert_has!(ada.request("tools/call", yes.clone()), "has been used")));
     assert_eq!(cluster.office.runs("write"), 1);
 
-    cluster.ferrule(&["approve", approval_id(&bob.call("office__write", json!({})))]).ok();
+    cluster.ferrule(&["approve", "--yes", approval_id(&bob.call("office__write", json!({})))]).ok();
     cluster.across(|| [0, 1].map(|_| bob.call("office__write", json!({}))));
     assert_eq!(cluster.office.runs("write"), 2, "a released call runs once too");
 

@@ -92,7 +92,7 @@ fn one_caller_reaches_nothing_of_another_s() {
     let asked = ada.call("office__write", json!({}));
     assert_has!(bob.request("tools/call", agreeing("office__write", &asked)), "is from another call");
     let [ada, bob] = [ada, bob].map(|member| member.with(json!({})));
-    office.ferrule(&["approve", "--remember", approval_id(&ada.call("office__write", json!({})))]).ok();
+    office.ferrule(&["approve", "--yes", "--remember", approval_id(&ada.call("office__write", json!({})))]).ok();
     approval_id(&bob.call("office__write", json!({})));
     assert_eq!((unmarked(text(&ada.call("office__write", json!({})))), office.runs("write")), ("write", 1));
 
@@ -153,7 +153,7 @@ fn an_operator_s_consent_cannot_be_given_by_the_caller_and_rates_are_their_own()
     let held = ada.call("office__write", json!({}));
     assert_has!(text(&held), "operator");
     assert_eq!(office.runs("write"), 1, "neither her open question nor her own standing rule counts now");
-    assert_has!(office.ferrule(&["approve", approval_id(&held)]).ok(), "The call is for ada");
+    assert_has!(office.ferrule(&["approve", "--yes", approval_id(&held)]).ok(), "The call is for ada");
     ada.call("office__write", json!({}));
     assert_eq!(office.runs("write"), 2);
 }

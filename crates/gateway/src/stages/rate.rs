@@ -1,0 +1,50 @@
+//! Rate limits, for each caller. The store counts, so that they hold across processes and replicas.
+
+use mcp_ferrule::{Error, Method};
+use mcp_ferrule_store::Decision;
+
+use super::{Call, Stop, Target};
+use crate::{policy::Grant, tasks::MAX_OPEN_TASKS};
+
+/// The caller's limit for all sources together. Following a task, or ending it, is part of a call that was counted.
+pub(crate) async fn of_caller(call: &mut Call<'_>) -> Result<(), Stop> {
+    let granted = call.view.policy.grant.as_ref().and_then(Grant::calls_per_minute);
+    match granted.or(call.view.rules.calls_per_minute) {
+        Some(limit) if !matches!(call.request.method, Method::GetTask | Method::CancelTask) => {
+            Box::pin(count(call, String::new(), limit)).await
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The limit of the call's source, for all that reaches it but a cancellation.
+pub(crate) async fn of_source(call: &mut Call<'_>) -> Result<(), Stop> {
+    let tasks = &call.guard.tasks;
+    match &call.target {
+        Target::Task(task, _) if call.request.method == Method::CancelTask || !tasks.asks_server(task) => return Ok(()),
+        Target::Tool(..)
+            if tasks.followers.open_tasks(call.cx.caller()) >= MAX_OPEN_TASKS && call.cx.capabilities().has_tasks() =>
+        {
+            let why =
+                format!("Not run: {MAX_OPEN_TASKS} of your tasks are still running. Wait for some, or cancel them.");
+            return Err(call.refuse(Decision::TooManyWaiting, "Ferrule", why));
+        }
+        _ => {}
+    }
+    let Some(source) = call.target.source() else { return Ok(()) };
+    let Some(limit) = source.traits.calls_per_minute else { return Ok(()) };
+    let identity = source.identity().exact.clone();
+    Box::pin(count(call, identity, limit)).await
+}
+
+async fn count(call: &mut Call<'_>, scope: String, limit: u32) -> Result<(), Stop> {
+    let key = format!("{limit} {scope} {}", call.owner());
+    let Some(wait) = call.guard.store().count_call(&key, limit).await? else { return Ok(()) };
+    let why =
+        format!("Not run: the rate limit of {limit} calls a minute is reached. Try again in {} s.", wait.as_secs() + 1);
+    // An authenticated caller comes over HTTP, which has a status for this. The local user's model reads a result.
+    if call.request.method == Method::CallTool && call.cx.caller().subject().is_none() {
+        return Err(call.refuse(Decision::RateLimit, "the settings", why));
+    }
+    Err(call.fail(Decision::RateLimit, "the settings", Error::rate_limited(why, wait)))
+}
