@@ -1,6 +1,7 @@
 //! `ferrule` plugs databases and MCP servers into AI agents.
 
 mod agent_shell;
+mod clients;
 mod commands;
 mod exit;
 mod home;
@@ -16,7 +17,7 @@ use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 use tokio::runtime::Builder;
 
 use crate::{
-    commands::{agent, approve, audit, console, doctor, inspect, login, model, serve, setup, stats, wrap},
+    commands::{agent, approve, audit, console, doctor, inspect, login, model, serve, setup, stats, status, wrap},
     exit::Failure,
 };
 
@@ -49,9 +50,12 @@ enum Command {
     /// Guard one MCP server, in its own place in a client's config
     #[command(after_help = "Example: ferrule wrap git --env GIT_TOKEN -- uvx mcp-server-git")]
     Wrap(wrap::Wrap),
-    /// Print the entry for an MCP client's config, or write it and move the client's servers behind Ferrule
-    #[command(after_help = "Example: ferrule setup cursor --db shop.db --write")]
+    /// Guard the servers of an MCP client, or add a source to it
+    #[command(after_help = "Example: ferrule setup claude-code --write")]
     Setup(setup::Setup),
+    /// Show what each client has guarded, what is down, and what waits for you
+    #[command(after_help = "Example: ferrule status --json")]
+    Status(status::Status),
     /// List the tools
     #[command(after_help = "Example: ferrule tools -- npx -y @modelcontextprotocol/server-everything")]
     Tools(inspect::Inspect),
@@ -117,6 +121,7 @@ impl Command {
             Command::Serve(serve) => serve.run().await,
             Command::Wrap(wrap) => wrap.run().await,
             Command::Setup(setup) => setup.run(given).await,
+            Command::Status(status) => status.run().await,
             Command::Tools(inspect) => inspect.tools().await,
             Command::Call(invoke) => invoke.call().await,
             Command::Resources(inspect) => inspect.resources().await,
@@ -150,7 +155,7 @@ fn main() -> ExitCode {
     logging::start(match command {
         Command::Serve(_) | Command::Wrap(_) => "warn,ferrule=info,mcp_ferrule=info",
         // Its report has all that the log would.
-        Command::Doctor(_) => "error",
+        Command::Doctor(_) | Command::Status(_) => "error",
         _ => "warn",
     });
     // A client runs one `wrap` for each of its servers, so that one is kept small.

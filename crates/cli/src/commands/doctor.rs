@@ -1,13 +1,20 @@
 //! `ferrule doctor`: each check stands alone, so that one failure hides no other.
 
-use clap::Args;
+use std::ffi::OsString;
+
+use clap::{Args, FromArgMatches};
 use futures_util::future::join_all;
 use mcp_ferrule::{Auth, nearest};
 use mcp_ferrule_db::Database;
 use mcp_ferrule_gateway::Mode;
 use mcp_ferrule_search::Encoder;
 
-use super::agent::ProviderFlags;
+use super::{
+    agent::ProviderFlags,
+    approve::waiting::Waiting,
+    serve::Serve,
+    status::{self, ServerStatus, State},
+};
 use crate::{
     exit::{Exit, Failure},
     home,
@@ -161,16 +168,59 @@ async fn agent_model(flags: &ProviderFlags) -> Check {
     Check("Model for the agent".into(), found.await)
 }
 
+async fn sources(flags: &Flags, settings: &Settings) -> Vec<Check> {
+    let (mut checks, servers) = tokio::join!(
+        join_all(settings.built_in.databases.iter().map(|source| database(source, &settings.built_in))),
+        join_all(settings.servers.iter().map(|it| server(flags, settings, it))),
+    );
+    checks.extend(other_built_in(&settings.built_in).chain(servers));
+    checks
+}
+
+/// The sources that fail, of those that `ferrule serve` would have with these arguments.
+pub async fn failures_of_serve(arguments: Vec<OsString>) -> Vec<String> {
+    let command = Serve::augment_args(clap::Command::new("serve").no_binary_name(true));
+    let serve = command.try_get_matches_from(arguments).and_then(|matches| Serve::from_arg_matches(&matches));
+    let Ok(Serve { sources: flags, .. }) = serve else { return Vec::new() };
+    let Ok(settings) = Settings::load_once(&flags) else { return Vec::new() };
+    let checks = sources(&flags, &settings).await.into_iter();
+    checks.filter_map(|Check(what, found)| Some(safe(&format!("{what}: {}", found.err()?)))).collect()
+}
+
+/// What `ferrule status` finds.
+async fn clients() -> Vec<Check> {
+    let check = |server: &ServerStatus| {
+        let found = match server.state {
+            State::Down | State::NeedsSignIn => Err(server.describe()),
+            State::Off => Ok(server.describe()),
+            _ if !server.guarded => Ok(format!("warning: {}", server.describe())),
+            _ => Ok(format!("ok: {}", server.describe())),
+        };
+        Check(format!("Server {} of {}", server.name, server.client), found)
+    };
+    let mut checks: Vec<_> = status::servers().await.unwrap_or_default().iter().map(check).collect();
+    let waiting = async { Waiting::all(&home::store()?).await }.await.unwrap_or_default();
+    if !waiting.is_empty() {
+        let ids: Vec<_> = waiting.iter().map(Waiting::id).collect();
+        checks.push(Check(
+            "Approvals".into(),
+            Ok(format!("warning: these wait for `ferrule approve`: {}", ids.join(", "))),
+        ));
+    }
+    checks
+}
+
 impl Doctor {
     pub async fn run(self) -> Result<(), Failure> {
         let settings = Settings::load_once(&self.sources)?;
-        let (mut checks, servers, issuer, agent_model) = tokio::join!(
-            join_all(settings.built_in.databases.iter().map(|source| database(source, &settings.built_in))),
-            join_all(settings.servers.iter().map(|it| server(&self.sources, &settings, it))),
+        let (mut checks, issuer, agent_model) = tokio::join!(
+            sources(&self.sources, &settings),
             join_all(settings.auth.issuer.as_deref().map(issuer)),
             agent_model(&self.provider),
         );
-        checks.extend(other_built_in(&settings.built_in).chain(servers));
+        if checks.is_empty() && self.sources.config.is_empty() {
+            checks = clients().await;
+        }
         let has_sources = !checks.is_empty();
         let mut warnings = settings.notices.clone();
         if !settings.rules.access.is_empty() && !settings.auth.is_on() {

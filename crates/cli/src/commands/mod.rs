@@ -11,4 +11,5 @@ pub mod model;
 pub mod serve;
 pub mod setup;
 pub mod stats;
+pub mod status;
 pub mod wrap;

@@ -8,7 +8,7 @@ use super::{
     Launch, Server,
     identity::project_of,
     own::Permits,
-    reader::{Reader, parse_toml},
+    reader::{Reader, Stamps, parse_toml},
     variables::{Scope, from_environment, read_env_file, workspace_of},
 };
 
@@ -87,6 +87,27 @@ pub(super) fn load(path: &Path, text: &str, permits: &Permits, reader: &mut Read
         servers.extend(server.unwrap_or_else(|why| Some(Server::new(name, Err(why)))));
     }
     Ok(without_repeats(servers, &mut reader.notices))
+}
+
+/// How a client would start one entry, in `workspace`.
+pub fn launch_of_entry(
+    fields: &Value,
+    is_codex: bool,
+    has_bare_variables: bool,
+    workspace: &Path,
+) -> Result<Launch, String> {
+    let (mut stamps, scope) = (Stamps::default(), Scope { workspace: workspace.to_owned(), has_bare_variables });
+    let dialect = if is_codex { Dialect::Codex } else { Dialect::Common };
+    Entry { name: "", fields, dialect, scope: &scope, reader: &mut Reader::new(&mut stamps, None) }
+        .child(&Permits::default())
+}
+
+/// The variables that an entry's `envFile` sets; none if it cannot be read.
+pub fn names_in_env_file(file: &str, workspace: &Path) -> Vec<String> {
+    let (mut stamps, scope) = (Stamps::default(), Scope { workspace: workspace.to_owned(), has_bare_variables: false });
+    let reader = &mut Reader::new(&mut stamps, None);
+    let variables = scope.path(file, reader).and_then(|path| read_env_file(&path, reader));
+    variables.unwrap_or_default().into_iter().map(|(name, _)| name).collect()
 }
 
 /// Of servers with one name, the first.

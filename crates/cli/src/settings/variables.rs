@@ -57,7 +57,8 @@ fn home() -> Result<PathBuf, String> {
 /// The folder of a config file, or the one above a client's hidden folder.
 pub fn workspace_of(file: &Path) -> PathBuf {
     let folder = file.parent().unwrap_or(file);
-    let is_hidden = [".vscode", ".cursor", ".gemini", ".codex", ".zed"].iter().any(|name| folder.ends_with(name));
+    let is_hidden =
+        [".vscode", ".cursor", ".gemini", ".codex", ".opencode", ".zed"].iter().any(|name| folder.ends_with(name));
     folder.parent().filter(|_| is_hidden).unwrap_or(folder).to_owned()
 }
 

@@ -7,8 +7,10 @@ mod databases;
 mod gateway;
 mod login;
 mod manual;
+mod real_clients;
 mod sdk_clients;
 mod setup;
+mod wrap;
 
 use std::process::Command;
 

@@ -33,7 +33,7 @@ pub struct Serve {
     #[command(flatten)]
     rules: RuleFlags,
     #[command(flatten)]
-    sources: Flags,
+    pub sources: Flags,
 }
 
 /// An endpoint that records the calls which it refuses by itself.

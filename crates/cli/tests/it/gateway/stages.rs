@@ -69,8 +69,10 @@ impl Case {
     }
 }
 
-/// Each stage, whether it acts on a case, and the targets that it must act on.
-const STAGES: [(&str, fn(Target) -> bool, &[Target]); 11] = [
+/// Its name, whether it acts on a target, and the targets that it must act on.
+type Stage = (&'static str, fn(Target) -> bool, &'static [Target]);
+
+const STAGES: [Stage; 11] = [
     ("the caller's rate", |target| is_limited(Case::new(target, "calls_per_minute = 2", "")), &TARGETS),
     ("the server's rate", |target| is_limited(Case::new(target, "", "calls_per_minute = 2")), &TARGETS),
     ("pins", is_pinned, &[Tool, TaskResult]),

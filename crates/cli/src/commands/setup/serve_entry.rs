@@ -1,13 +1,19 @@
-//! The entry with which a client starts Ferrule.
+//! The entry with which a client starts `ferrule serve`.
 
 use std::{collections::BTreeSet, path::Path};
 
 use clap::{ArgAction, ArgMatches, Args, parser::ValueSource};
 use mcp_ferrule_db::{Database, Dialect};
+use mcp_ferrule_secrets::REDACTED;
 use serde_json::{Map, Value, json};
 
-use super::clients::Client;
-use crate::settings::{Flags, Launch, RuleFlags, input_variable};
+use crate::{
+    clients::{
+        Client,
+        entry::{set_words, texts, words},
+    },
+    settings::{Flags, Launch, RuleFlags, input_variable},
+};
 
 const SOURCES: [&str; 6] = ["--db", "--config", "--basics", "--files", "--fetch", "--url"];
 /// These mean nothing without their source.
@@ -30,15 +36,6 @@ pub(super) struct Entry {
     names_sources: bool,
     /// What else the client is told about us.
     other: Map<String, Value>,
-}
-
-pub(super) fn texts(list: &Value) -> impl Iterator<Item = String> {
-    list.as_array().into_iter().flatten().filter_map(|item| item.get("name").unwrap_or(item).as_str()).map(String::from)
-}
-
-pub(super) fn is_ferrule(entry: &Value) -> bool {
-    let program = Path::new(entry["command"].as_str().unwrap_or_default());
-    program.file_stem().is_some_and(|name| name == "ferrule") || std::env::current_exe().is_ok_and(|own| own == program)
 }
 
 fn known_flags() -> clap::Command {
@@ -109,17 +106,18 @@ impl Entry {
         entry
     }
 
-    pub fn read(written: &Value) -> Self {
+    pub fn read(client: Client, written: &Value) -> Self {
         let mut other = written.as_object().cloned().unwrap_or_default();
-        other.retain(|key, _| !["type", "command", "args", "env", "env_vars"].contains(&key.as_str()));
-        let (mut args, mut flags) = (texts(&written["args"]).skip_while(|arg| arg == "serve").peekable(), Vec::new());
+        other.retain(|key, _| !["type", "command", "args", client.env_key(), "env_vars"].contains(&key.as_str()));
+        let (mut args, mut flags) =
+            (words(written).into_iter().skip(1).skip_while(|arg| arg == "serve").peekable(), Vec::new());
         while let Some(flag) = args.next().filter(|arg| arg != "--") {
             flags.push(match flag.split_once('=') {
                 Some((flag, value)) => (flag.to_owned(), Some(value.to_owned())),
                 None => (flag, args.next_if(|next| !next.starts_with("--"))),
             });
         }
-        let env = written["env"].as_object().cloned().unwrap_or_default();
+        let env = written[client.env_key()].as_object().cloned().unwrap_or_default();
         Entry {
             flags,
             command: args.collect(),
@@ -149,6 +147,30 @@ impl Entry {
 
     pub fn has_sources(&self) -> bool {
         self.has_source_flags() || self.env.contains_key("FERRULE_DB")
+    }
+
+    /// Whether nothing was typed for it.
+    pub fn is_empty(&self) -> bool {
+        !self.names_sources && self.flags.is_empty()
+    }
+
+    pub fn has_rules(&self) -> bool {
+        self.has("--allow") || self.has("--deny") || self.values("--config").any(|path| path.ends_with("ferrule.toml"))
+    }
+
+    /// Writes each path within `project` as one from `start`. Any other path of this machine is an error.
+    pub fn make_relative(&mut self, project: &Path, start: &str) -> Result<(), String> {
+        for value in self.flags.iter_mut().flat_map(|(_, value)| value).chain(&mut self.command) {
+            let (name, path) =
+                value.split_at(value.find('=').filter(|_| !Path::new(value).is_absolute()).map_or(0, |at| at + 1));
+            if Path::new(path).is_absolute() {
+                let rest = Path::new(path)
+                    .strip_prefix(project)
+                    .map_err(|_| format!("{path} is outside the project; move it there"))?;
+                *value = format!("{name}{start}/{}", rest.display());
+            }
+        }
+        Ok(())
     }
 
     /// `earlier`, with our rules and limits added, and our sources in place of its own if we name any.
@@ -203,6 +225,15 @@ impl Entry {
         }
     }
 
+    /// The reverse of [`Entry::add_moved`].
+    pub fn remove_moved(&mut self, file: &Path) {
+        self.flags.retain(|(flag, value)| flag != "--config" || value.as_deref().map(Path::new) != Some(file));
+        if !self.has("--config") {
+            self.flags.retain(|(flag, _)| flag != "--workspace");
+            self.env.retain(|name, _| !name.starts_with(&input_variable("")));
+        }
+    }
+
     /// The order of the flags does not depend on the order in which they were added, so that a second run changes nothing.
     fn args(&self) -> Vec<&str> {
         let mut flags: Vec<_> = self.flags.iter().collect();
@@ -235,19 +266,18 @@ impl Entry {
         let in_env =
             entry.env.values_mut().filter_map(|it| if let Value::String(text) = it { Some(text) } else { None });
         for text in entry.flags.iter_mut().flat_map(|(_, value)| value).chain(&mut entry.command).chain(in_env) {
-            secrets.iter().for_each(|secret| *text = text.replace(secret, "[redacted]"));
+            secrets.iter().for_each(|secret| *text = text.replace(secret, REDACTED));
         }
         entry
     }
 
-    pub fn to_value(&self, client: Client) -> Value {
+    pub fn to_value(&self, client: Client, program: String) -> Value {
         let mut entry =
             if matches!(client, Client::VsCode | Client::ClaudeCode) { json!({"type": "stdio"}) } else { json!({}) };
-        // Applications that are started from a desktop often have a short PATH.
-        entry["command"] = json!(std::env::current_exe().map_or("ferrule".into(), |path| path.display().to_string()));
-        entry["args"] = json!(self.args());
+        let words: Vec<_> = [program].into_iter().chain(self.args().into_iter().map(String::from)).collect();
+        set_words(client, &mut entry, &words);
         if !self.env.is_empty() {
-            entry["env"] = self.env.clone().into();
+            entry[client.env_key()] = self.env.clone().into();
         }
         if client == Client::Codex && !self.passed.is_empty() {
             entry["env_vars"] = json!(self.passed);

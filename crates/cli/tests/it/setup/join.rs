@@ -1,67 +1,12 @@
-//! `ferrule setup`, `doctor` and `completions`.
+//! `ferrule setup --join`
 
-use std::{fs, path::PathBuf, process::Command};
+use std::fs;
 
 use serde_json::{Value, json};
-use testkit::{Daemon, Wire, assert_has, example, free_port, modern, peer, python, repo};
+use testkit::{assert_has, example, repo};
 
-use crate::{FERRULE, Run, ferrule};
-
-struct User(tempfile::TempDir);
-
-impl User {
-    fn new() -> Self {
-        let user = User(tempfile::tempdir().unwrap());
-        fs::create_dir(user.path("project")).unwrap();
-        fs::copy(repo("examples/shop.db"), user.path("project/shop.db")).unwrap();
-        user
-    }
-
-    fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
-    }
-
-    fn write(&self, name: &str, text: &str) {
-        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
-        fs::write(self.path(name), text).unwrap();
-    }
-
-    fn read(&self, name: &str) -> String {
-        fs::read_to_string(self.path(name)).unwrap()
-    }
-
-    fn ferrule(&self, args: &[&str]) -> Command {
-        let mut command = ferrule(args);
-        command.current_dir(self.path("project")).env("HOME", self.0.path());
-        for name in
-            ["FERRULE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "CODEX_HOME", "CLAUDE_CONFIG_DIR", "DEEPSEEK_API_KEY"]
-        {
-            command.env_remove(name);
-        }
-        command
-    }
-
-    fn servers(&self, name: &str) -> Value {
-        let text = self.read(name);
-        let root: Value = match name.ends_with(".toml") {
-            true => toml::from_str(&text).unwrap(),
-            false => {
-                jsonc_parser::parse_to_serde_value(text.trim_start_matches('\u{feff}'), &Default::default()).unwrap()
-            }
-        };
-        ["mcpServers", "servers", "mcp_servers"].iter().find_map(|key| root.get(key)).unwrap().clone()
-    }
-
-    /// Starts the entry as a client would, from another folder, and lists its tools.
-    fn tools(&self, name: &str) -> String {
-        let entry = &self.servers(name)[if name.starts_with("project") { "ferrule-project" } else { "ferrule" }];
-        let mut command = Command::new(entry["command"].as_str().unwrap());
-        command.args(entry["args"].as_array().unwrap().iter().map(|arg| arg.as_str().unwrap()));
-        Wire::spawn(command.current_dir("/").env_clear().env("HOME", self.0.path()))
-            .ask(modern(1, "tools/list", json!({})))
-            .to_string()
-    }
-}
+use super::User;
+use crate::{FERRULE, Run};
 
 #[test]
 fn each_client_is_joined_twice_and_left_as_it_was() {
@@ -92,13 +37,13 @@ fn each_client_is_joined_twice_and_left_as_it_was() {
         let user = User::new();
         user.write(file, &text);
         assert_has!(
-            user.ferrule(&["setup", client, "--db", "shop.db"]).ok(),
+            user.ferrule(&["setup", client, "--join", "--db", "shop.db"]).ok(),
             FERRULE,
             user.path("project/shop.db").display()
         );
         assert_eq!(user.read(file), text);
 
-        let report = user.ferrule(&["setup", client, "--db", "shop.db", "--write"]).ok();
+        let report = user.ferrule(&["setup", client, "--join", "--db", "shop.db", "--write"]).ok();
         assert_has!(report, "- one moves behind", "+ ", "ferrule approve --server NAME --config");
         let backup = report.split_once("as it was is in ").unwrap().1.split_once(".\n").unwrap().0;
         let written = user.read(file);
@@ -109,7 +54,7 @@ fn each_client_is_joined_twice_and_left_as_it_was() {
         assert_has!(user.tools(file), "one__echo", "two__echo", "list_tables");
 
         for again in [&["--db", "shop.db", "--write"][..], &["--write"]] {
-            assert_has!(user.ferrule(&["setup", client]).args(again).ok(), "is set up already");
+            assert_has!(user.ferrule(&["setup", client, "--join"]).args(again).ok(), "is set up already");
         }
         user.ferrule(&["setup", client, "--undo"]).ok();
         assert_eq!(user.read(file), text);
@@ -117,7 +62,7 @@ fn each_client_is_joined_twice_and_left_as_it_was() {
 
         // What was edited in the meantime stays.
         let servers = user.servers(file);
-        user.ferrule(&["setup", client, "--write"]).ok();
+        user.ferrule(&["setup", client, "--join", "--write"]).ok();
         user.write(file, &user.read(file).replace("1.10", "2.20"));
         user.ferrule(&["setup", client, "--undo"]).ok();
         assert_has!(user.read(file), "2.20", "inside", "the first", "the last");
@@ -137,12 +82,12 @@ fn strict_json_stays_strict_and_a_server_that_came_later_is_moved_too() {
             format!("{:#}", json!({"x": [], "mcpServers": servers, "y": 1})),
         ] {
             user.write(".cursor/mcp.json", &text);
-            user.ferrule(&["setup", "cursor", "--basics", "--write"]).ok();
+            user.ferrule(&["setup", "cursor", "--join", "--basics", "--write"]).ok();
             let mut root: Value = serde_json::from_str(&user.read(".cursor/mcp.json")).unwrap();
             assert_eq!(root["mcpServers"]["fenced"], servers["fenced"]);
             root["mcpServers"]["late"] = server.clone();
             user.write(".cursor/mcp.json", &root.to_string());
-            user.ferrule(&["setup", "cursor", "--write"]).ok();
+            user.ferrule(&["setup", "cursor", "--join", "--write"]).ok();
             assert_has!(user.tools(".cursor/mcp.json"), "calculator", "late__echo");
             user.ferrule(&["setup", "cursor", "--undo"]).ok();
             let mut root: Value = serde_json::from_str(&user.read(".cursor/mcp.json")).unwrap();
@@ -157,7 +102,7 @@ fn the_entry_passes_on_what_only_the_client_has() {
     let user = User::new();
     let sample = |name: &str| fs::read_to_string(repo("tests/cases/configs").join(name)).unwrap();
     user.write(".config/Code/User/mcp.json", &sample("vscode.mcp.json"));
-    let report = user.ferrule(&["setup", "vscode", "--write", "--db", "postgres://app:hunter2@db/shop"]).ok();
+    let report = user.ferrule(&["setup", "vscode", "--join", "--write", "--db", "postgres://app:hunter2@db/shop"]).ok();
     assert!(report.contains("fenced stays: it has a sandbox") && !report.contains("hunter2"), "{report}");
     let entry = &user.servers(".config/Code/User/mcp.json")["ferrule"];
     assert_eq!(
@@ -167,17 +112,17 @@ fn the_entry_passes_on_what_only_the_client_has() {
     assert_has!(entry["args"], r#""--workspace","${workspaceFolder}""#);
 
     user.write(".codex/config.toml", &sample("codex.config.toml"));
-    user.ferrule(&["setup", "codex", "--write"]).ok();
+    user.ferrule(&["setup", "codex", "--join", "--write"]).ok();
     assert_eq!(user.servers(".codex/config.toml")["ferrule"]["env_vars"], json!(["SAMPLE_REGION", "SAMPLE_TOKEN"]));
 
     let slow = "[mcp_servers.slow]\ncommand = 'x'\ntool_timeout_sec = 3000\nrequired = true\n";
     user.write(".codex/config.toml", &(user.read(".codex/config.toml") + slow));
-    user.ferrule(&["setup", "codex", "--write"]).ok();
+    user.ferrule(&["setup", "codex", "--join", "--write"]).ok();
     assert_has!(user.read(".codex/config.toml"), "tool_timeout_sec = 3000", "required = true");
     user.write(".codex/config.toml", "\ncommand = npx");
-    assert_has!(user.ferrule(&["setup", "codex", "--write"]).fails(2), "line 2");
+    assert_has!(user.ferrule(&["setup", "codex", "--join", "--write"]).fails(2), "line 2");
 
-    user.ferrule(&["setup", "cursor", "--basics", "--write"]).ok();
+    user.ferrule(&["setup", "cursor", "--join", "--basics", "--write"]).ok();
     user.ferrule(&["setup", "cursor", "--undo"]).ok();
     assert!(!user.path(".cursor/mcp.json").exists(), "a file that we made goes again");
     for (text, why) in [
@@ -186,7 +131,7 @@ fn the_entry_passes_on_what_only_the_client_has() {
         (r#"{"mcpServers": {"ferrule": {"command": "x"}}}"#, "rename it"),
     ] {
         user.write(".cursor/mcp.json", text);
-        assert_has!(user.ferrule(&["setup", "cursor", "--basics", "--write"]).fails(2), why);
+        assert_has!(user.ferrule(&["setup", "cursor", "--join", "--basics", "--write"]).fails(2), why);
         assert_eq!(user.read(".cursor/mcp.json"), text);
     }
 }
@@ -206,16 +151,16 @@ fn a_secret_is_not_shown_and_not_written_to_a_project_s_config() {
     ];
     for source in sources {
         assert_has!(
-            user.ferrule(&["setup", "claude-code", "--write"]).args(source).fails(2),
+            user.ferrule(&["setup", "claude-code", "--join", "--write"]).args(source).fails(2),
             "often committed",
             "--user"
         );
-        let report = user.ferrule(&["setup", "claude-code", "--write", "--user"]).args(source).ok();
+        let report = user.ferrule(&["setup", "claude-code", "--join", "--write", "--user"]).args(source).ok();
         assert!(report.contains("[redacted]") && !report.contains("hunter2"), "{report}");
         assert_has!(user.read(".claude.json"), "hunter2");
     }
     assert_eq!(user.read("project/.mcp.json"), "{}");
-    user.ferrule(&["setup", "claude-code", "--write", "--db", "postgres://app:${PASSWORD}@db/shop"]).ok();
+    user.ferrule(&["setup", "claude-code", "--join", "--write", "--db", "postgres://app:${PASSWORD}@db/shop"]).ok();
 }
 
 #[test]
@@ -224,7 +169,7 @@ fn a_second_run_changes_only_what_it_names() {
     let projects = json!({"/a": {"mcpServers": {"local": {"command": "x"}}, "disabledMcpServers": ["off"]}});
     let servers = json!({"on": {"command": "x"}, "off": {"command": "x"}});
     user.write(".claude.json", &json!({"mcpServers": servers, "projects": projects}).to_string());
-    let setup = |args: &str| user.ferrule(&["setup", "claude-code", "--write"]).args(args.split(' ')).ok();
+    let setup = |args: &str| user.ferrule(&["setup", "claude-code", "--join", "--write"]).args(args.split(' ')).ok();
     assert_has!(setup("--timeout 60 --deny a -- server --workspace own"), "- on moves", "off stays", "local stays");
     setup("--timeout 30 --deny b --store postgres://db/state");
     let entry = || user.servers(".claude.json")["ferrule"].clone();
@@ -240,7 +185,7 @@ fn a_second_run_changes_only_what_it_names() {
     assert_has!(entry()["args"], format!(r#""--db",{database:?},"--deny","a","--deny","b","--timeout","30","#));
     assert!(!entry().to_string().contains("own") && entry()["env"]["FERRULE_STORE"].is_string());
     assert_has!(
-        user.ferrule(&["setup", "claude-code", "--write", "--db", "shpo.db"]).fails(2),
+        user.ferrule(&["setup", "claude-code", "--join", "--write", "--db", "shpo.db"]).fails(2),
         "shpo.db",
         "Nothing was changed"
     );
@@ -254,7 +199,7 @@ fn the_way_back_survives_a_second_run_and_a_renamed_project() {
     user.write("project/.mcp.json", &text);
     user.write("project/.claude/settings.local.json", r#"{"disabledMcpjsonServers": ["declined"]}"#);
     let setup = |args: &str| {
-        let mut command = user.ferrule(&["setup", "claude-code"]);
+        let mut command = user.ferrule(&["setup", "claude-code", "--join"]);
         command.args(args.split(' '));
         command
     };
@@ -276,84 +221,4 @@ fn a_program_may_fill_in_its_own_arguments() {
         json!({"command": "sh", "args": ["-c", script, "Key:${OWN_KEY}", example("echo")], "env": {"OWN_KEY": "k"}});
     user.write("project/.mcp.json", &json!({"mcpServers": {"remote": server}}).to_string());
     assert_has!(user.ferrule(&["tools", "--config", ".mcp.json"]).ok(), "remote__echo");
-}
-
-#[test]
-fn doctor_checks_everything_and_says_how_to_mend_each_failure() {
-    let user = User::new();
-    assert_has!(user.ferrule(&["doctor"]).ok(), "Store", "ferrule model pull", "not set up", "No source was checked");
-    let servers = json!({"fine": {"command": example("echo")}, "gone": {"command": "no-such-program"}, "unset": {"command": "${NOT_SET}"}});
-    user.write("project/.mcp.json", &json!({"mcpServers": servers}).to_string());
-    user.write("taken", "");
-    let closed = format!("http://127.0.0.1:{}/v1", free_port());
-    let mut doctor = user.ferrule(&[
-        "doctor",
-        "--config",
-        ".mcp.json",
-        "--db",
-        "shop.db",
-        "--db",
-        "no.db",
-        "--files",
-        "nowhere",
-        "--base-url",
-        &closed,
-    ]);
-    let ran = doctor.env("FERRULE_HOME", user.path("taken")).run();
-    assert_has!(
-        ran.stdout,
-        "3 tables",
-        "no.db",
-        "Server fine\nok: 1 tools",
-        "install it",
-        "NOT_SET is not set",
-        "set FERRULE_HOME",
-        "Check --base-url"
-    );
-    assert_eq!((ran.code, ran.stderr.trim()), (4, "ferrule: 6 of 9 checks failed"), "{}", ran.stdout);
-
-    let twice = user.ferrule(&["doctor", "--db", "shop.db", "--db", "./shop.db", "--store", "nonsense"]).run();
-    assert_has!(twice.stdout, "--db NAME=URL", "Store\nfailed: --store", "3 tables");
-
-    user.write(
-        "project/ferrule.toml",
-        "auth.tokens.bob = '0123456789abcdef'\naccess = [{subjects = ['bbo'], databases = ['shpo']}]",
-    );
-    let misspelt = user.ferrule(&["doctor", "--db", "shop.db", "--config", "ferrule.toml"]).ok();
-    assert_has!(misspelt, r#""bbo" fits none"#, r#""shpo" fits none"#, "see the warnings");
-    user.write(
-        "project/.mcp.json",
-        r#"{"mcpServers": {"a": {"command": "sh", "cwd": "gone"}, "b": {"command": "npx -y b"}}}"#,
-    );
-    assert_has!(user.ferrule(&["doctor", "--config", ".mcp.json"]).run().stdout, "gone does not exist", "under `args`");
-
-    user.write("project/v1/models", r#"{"data": [{"id": "qwen3:latest"}, {"id": "llama"}]}"#);
-    let lister = Daemon::start(
-        Command::new(python())
-            .args(["-m", "http.server", "-b", "127.0.0.1", "{port}"])
-            .current_dir(user.path("project")),
-    );
-    let doctor = |model| {
-        user.ferrule(&["doctor", "--base-url", &lister.url().replace("/mcp", "/v1"), "--model", model]).run().stdout
-    };
-    assert_has!(doctor("qwen3"), "ok: qwen3");
-    assert_has!(doctor("qwen"), "no model qwen", "such as qwen3:latest");
-}
-
-#[test]
-fn bash_completes_a_command() {
-    let script = r#"source <("$0" completions bash); COMP_WORDS=(ferrule set); COMP_CWORD=1; _ferrule ferrule set ferrule; echo "${COMPREPLY[@]}""#;
-    assert_eq!(Command::new("bash").args(["-c", script, FERRULE]).ok(), "setup\n");
-}
-
-#[test]
-fn the_official_inspector_gets_an_answer() {
-    let user = User::new();
-    user.ferrule(&["setup", "cursor", "--db", "shop.db", "--write"]).ok();
-    let mut inspector = Command::new(testkit::node());
-    inspector
-        .args([&peer("node_modules/.bin/mcp-inspector"), "--cli", "--server", "ferrule", "--config"])
-        .arg(user.path(".cursor/mcp.json"));
-    inspector.args(["--method", "tools/call", "--tool-name", "query", "--tool-arg", "sql=SELECT name FROM customers"]);
-    assert_has!(inspector.env("HOME", user.0.path()).ok(), "Harbour Café");
 }

@@ -4,39 +4,29 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::{
-    clients::Client,
-    document::Servers,
-    entry::{is_ferrule, texts},
-    files::Files,
+use super::{document::Servers, files::Files};
+use crate::clients::{
+    Client,
+    entry::{self, is_ferrule, texts},
+    file::read_leniently,
 };
-use crate::settings::read_text;
 
 /// Why a server is better left to the client, if it is.
 fn reason_to_stay(entry: &Value) -> Option<&'static str> {
     let text = entry.to_string();
     if is_ferrule(entry) {
         Some("it is Ferrule already")
-    } else if entry["sandboxEnabled"] == true {
-        Some("it has a sandbox, which Ferrule could not give it")
-    } else if entry.get("headersHelper").or(entry.get("http_headers_helper")).is_some() {
-        Some("it gets its headers by running a command")
     } else if text.contains("${command:") || text.contains("${config:") {
         Some("only the editor can fill in its variables")
     } else {
-        (!entry.is_object()).then_some("it is no server")
+        entry::reason_to_stay(entry)
     }
-}
-
-/// Null if it cannot be read.
-fn read_json(path: &Path) -> Value {
-    jsonc_parser::parse_to_serde_value(&read_text(path).unwrap_or_default(), &Default::default()).unwrap_or_default()
 }
 
 /// What Claude Code keeps for single projects and bears on the servers in `config`, each with its place.
 fn project_settings(config: &Path, is_of_project: bool) -> Vec<(String, Value)> {
     let user_file = if is_of_project { Client::ClaudeCode.user_file().unwrap_or_default() } else { config.to_owned() };
-    let mut all = Vec::from_iter(read_json(&user_file)["projects"].as_object().cloned().unwrap_or_default());
+    let mut all = Vec::from_iter(read_leniently(&user_file)["projects"].as_object().cloned().unwrap_or_default());
     if is_of_project {
         all.retain(|(folder, _)| config.parent() == Some(Path::new(folder)));
         let files = [
@@ -44,7 +34,7 @@ fn project_settings(config: &Path, is_of_project: bool) -> Vec<(String, Value)> 
             config.with_file_name(".claude/settings.local.json"),
             user_file.with_file_name(".claude/settings.json"),
         ];
-        all.extend(files.map(|file| (file.display().to_string(), read_json(&file))));
+        all.extend(files.map(|file| (file.display().to_string(), read_leniently(&file))));
     }
     all
 }
@@ -57,8 +47,11 @@ pub(super) fn move_servers(
     is_of_project: bool,
 ) -> (Vec<(String, Value)>, Vec<String>) {
     let (mut newly_moved, mut lines) = (Vec::new(), Vec::new());
-    let projects =
-        if client == Client::ClaudeCode { project_settings(&files.config.path, is_of_project) } else { Vec::new() };
+    let projects = if client == Client::ClaudeCode {
+        project_settings(&files.config.file.path, is_of_project)
+    } else {
+        Vec::new()
+    };
     let lists_of_off = projects.iter().flat_map(|(_, it)| [&it["disabledMcpServers"], &it["disabledMcpjsonServers"]]);
     let switched_off: Vec<_> = lists_of_off.flat_map(texts).collect();
     for (name, server) in files.config.servers.entries().into_iter().filter(|(name, _)| name != own_name) {
@@ -75,7 +68,7 @@ pub(super) fn move_servers(
         }
     }
     for (folder, project) in &projects {
-        let advice = "To move it, add it there with `--scope project`, and run this there";
+        let advice = "Without --join it is guarded in its place";
         let names = project["mcpServers"].as_object().into_iter().flat_map(|servers| servers.keys());
         lines.extend(names.map(|name| format!("  {name} stays: it is only for {folder}. {advice}")));
     }

@@ -4,6 +4,7 @@ use serde_json::Value;
 use toml_edit::{DocumentMut, Item, Table};
 
 use super::document::Servers;
+use crate::clients::file::to_toml;
 
 pub(super) struct TomlServers {
     document: DocumentMut,
@@ -29,16 +30,6 @@ impl TomlServers {
         list.insert(name, Item::Table(entry));
         document.insert(self.key, Item::Table(list));
         document.to_string()
-    }
-}
-
-fn to_toml(value: &Value) -> toml_edit::Value {
-    match value {
-        Value::Array(items) => items.iter().map(to_toml).collect(),
-        Value::Object(members) => members.iter().map(|(key, value)| (key.as_str(), to_toml(value))).collect(),
-        Value::Bool(flag) => (*flag).into(),
-        Value::Number(number) => number.as_i64().map_or_else(|| number.as_f64().unwrap_or_default().into(), Into::into),
-        other => other.as_str().unwrap_or_default().into(),
     }
 }
 

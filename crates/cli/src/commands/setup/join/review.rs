@@ -4,9 +4,8 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::quoted;
 use crate::{
-    commands::approve::review_server,
+    commands::{approve::review_server, setup::quoted},
     exit::{Exit, Failure},
     settings::Flags,
     terminal::{choose, print},
