@@ -53,7 +53,9 @@ def prepare(folder, client):
     shutil.copy(REPO / "examples/shop.db", project)
     script = "git init -q && git config user.name Ada && git config user.email ada@example.com && git add . && git commit -qm Start"
     subprocess.run(script, shell=True, cwd=project, check=True)
-    entries = {name: {"command": str(words[0]), "args": list(map(str, words[1:]))} for name, words in servers(project).items()}
+    entries = {
+        name: {"command": str(words[0]), "args": list(map(str, words[1:]))} for name, words in servers(project).items()
+    }
     plan = json.loads((RIG / "day.json").read_text())
     if client == "claude":
         text = (RIG / "configs/claude.json").read_text().replace('"SERVERS"', json.dumps(entries))
@@ -61,7 +63,9 @@ def prepare(folder, client):
     else:
         text = (RIG / "configs/codex.toml").read_text().replace("PROJECT", str(project))
         for name, entry in entries.items():
-            text += f"\n[mcp_servers.{name}]\n" + "".join(f"{key} = {json.dumps(value)}\n" for key, value in entry.items())
+            text += f"\n[mcp_servers.{name}]\n" + "".join(
+                f"{key} = {json.dumps(value)}\n" for key, value in entry.items()
+            )
         (home / ".codex/config.toml").write_text(text)
         plan.insert(0, {"raw": "exec_command", "args": {"cmd": "true"}})
     (folder / "plans/day.json").write_text(json.dumps(plan))
@@ -69,7 +73,7 @@ def prepare(folder, client):
 
 def play(folder, client, is_guarded, is_broadest):
     def tmux(*words):
-        return subprocess.run(["tmux", "-u", "-S", folder / "tmux", *words], capture_output=True, text=True).stdout
+        return subprocess.run(["tmux", "-u", "-S", folder / "tmux", *words], check=False, capture_output=True, text=True).stdout
 
     def wait_for(pattern):
         for _ in range(900):
@@ -115,4 +119,7 @@ for client in sys.argv[4:] or COMMANDS:
             with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
                 prepare(Path(folder), client)
                 counts.append(play(Path(folder), client, is_guarded, is_broadest))
-        print(f"| {client} | {'the broadest yes' if is_broadest else 'yes, each time'} | {counts[0]} | {counts[1]} |", flush=True)
+        print(
+            f"| {client} | {'the broadest yes' if is_broadest else 'yes, each time'} | {counts[0]} | {counts[1]} |",
+            flush=True,
+        )

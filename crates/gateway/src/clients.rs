@@ -46,11 +46,6 @@ impl Client {
         matches!(self, Client::ClaudeCode | Client::Codex)
     }
 
-    /// Whether it ignores a notification that the list of tools has changed.
-    pub fn lists_tools_once(self) -> bool {
-        self == Client::Codex
-    }
-
     /// Whether it has modes or hooks in which it fills in a form without showing it, and does not say so.
     pub fn may_answer_by_itself(self) -> bool {
         matches!(self, Client::ClaudeCode | Client::Codex)

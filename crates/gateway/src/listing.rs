@@ -99,7 +99,9 @@ async fn tools_for_agent(guard: &Arc<Guard>, view: &View, cx: &Context) -> Resul
     }
     let reads_results = match view.layout {
         Layout::Joined => view.router.sources.iter().any(|source| trimming::applies_to(source)),
-        Layout::InPlace => guard.has_trimmed.load(SeqCst) || client.lists_tools_once(),
+        // An agent's next call may come before its client has read the list again. A program sees the list unchanged
+        // for as long as it can.
+        Layout::InPlace => guard.has_trimmed.load(SeqCst) || (client != Client::Other && !listed.is_empty()),
     };
     let summary = if is_searched { catalogue.summary() } else { "" };
     for tool in view.own_tools.iter().filter(|tool| tools.get(tool.name()).is_none()) {

@@ -11,6 +11,7 @@ use mcp_ferrule::{Json, Object};
 use mcp_ferrule_store::{Filter, Outcome, Record, Store};
 
 use crate::{
+    agent_shell,
     exit::{Failure, interrupted},
     home,
     terminal::{one_line, print, print_json},
@@ -122,6 +123,7 @@ impl Audit {
     pub async fn run(self) -> Result<(), Failure> {
         let store = home::store()?;
         if let Some(Action::Prune { before }) = self.action {
+            agent_shell::only_for_a_person("delete records")?;
             print(&format!("Deleted {} records from before {}.", store.prune(before).await?, local_time(before)))?;
             if !store.compact().await? {
                 print("The file will shrink once you run this again while no other Ferrule is running.")?;

@@ -68,15 +68,14 @@ fn has_run_before(place: &Place, name: &str, pins: &[Pin]) -> bool {
         pin.server == name
             && pin.project.as_ref().is_some_and(|it| std::path::Path::new(it).starts_with(&place.project))
     };
-    place.scope != Scope::Project
-        || home::folder().is_ok_and(|state| {
-            let histories = [
-                History::of_wrapping(place.client, &place.file, &state),
-                History::of(place.client, "", &place.file, &state),
-            ];
-            histories.iter().any(History::has_edits)
-        })
-        || pins.iter().any(is_of_it)
+    let is_from_setup = |state: std::path::PathBuf| {
+        let histories = [
+            History::of_wrapping(place.client, &place.file, &state),
+            History::of(place.client, "", &place.file, &state),
+        ];
+        name.starts_with("ferrule") && histories.iter().any(History::has_edits)
+    };
+    place.scope != Scope::Project || pins.iter().any(is_of_it) || home::folder().is_ok_and(is_from_setup)
 }
 
 /// What is wrong behind an entry that runs `serve`.

@@ -142,6 +142,10 @@ impl QueryLimits {
 }
 
 impl RuleFlags {
+    pub fn allows_any(&self) -> bool {
+        !self.allow.is_empty()
+    }
+
     pub fn add_to(&self, rules: &mut Rules) {
         rules.allow.extend(self.allow.iter().cloned());
         rules.deny.extend(self.deny.iter().cloned());

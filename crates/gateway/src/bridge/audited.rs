@@ -35,7 +35,7 @@ impl<S: Service> Service for Audited<S> {
             }
             return Ok(reply);
         }
-        if !request.method.may_ask() {
+        if !request.method.may_ask() && request.method != Method::Complete {
             return self.service.call(request, cx.clone()).await.map_err(without_secrets);
         }
         // A bridge does not read hints, so any call may have effects.

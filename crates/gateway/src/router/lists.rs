@@ -52,6 +52,8 @@ impl List {
 pub(crate) struct Hints {
     pub is_read_only: bool,
     pub is_closed_world: bool,
+    /// It has no hints, but is called `list_…` and takes no arguments. Servers from before hints have many such.
+    pub is_plain_list: bool,
 }
 
 /// A tool, prompt, resource or template, as its server describes it.
@@ -69,6 +71,13 @@ impl Item {
     pub fn read(list: List, definition: Object) -> Option<Arc<Self>> {
         let hints = definition.get("annotations").and_then(Json::members).unwrap_or_default();
         let hint = |key, value| hints.get(key).is_some_and(|json| json.text() == value);
+        let takes_nothing = definition.get("inputSchema").and_then(Json::members).is_some_and(|schema| {
+            let is_bare =
+                |(key, value): (&str, &Json)| matches!((key, value.text()), ("type", _) | ("properties", "{}"));
+            schema.get("properties").is_some() && schema.iter().all(is_bare)
+        });
+        let is_plain_list =
+            hints.is_empty() && takes_nothing && definition.get_str("name").is_some_and(|it| it.starts_with("list_"));
         let meta = definition.get("_meta").and_then(Json::members).unwrap_or_default();
         let app = meta.get("ui").and_then(Json::members).unwrap_or_default();
         let audience = app.get("visibility").and_then(|list| list.decode::<Vec<String>>().ok());
@@ -77,6 +86,7 @@ impl Item {
             hints: Hints {
                 is_read_only: hint("readOnlyHint", "true"),
                 is_closed_world: hint("openWorldHint", "false"),
+                is_plain_list,
             },
             view: app.get_str("resourceUri").or_else(|| meta.get_str("ui/resourceUri")).map(String::from),
             is_app_only: audience.is_some_and(|audience| !audience.iter().any(|it| it == "model")),

@@ -87,6 +87,15 @@ impl Call<'_> {
         owner(self.guard.store(), self.cx.caller())
     }
 
+    /// Whether it only asks a tool without hints for its list, and gives it nothing.
+    pub fn is_plain_list(&self) -> bool {
+        let Target::Tool(tool, route) = &self.target else { return false };
+        route.item.hints.is_plain_list
+            && tool.route.item.hints.is_plain_list
+            && !route.source.traits.distrusts_hints
+            && self.request.arguments().is_ok_and(|it| it.members().is_some_and(|it| it.is_empty()))
+    }
+
     pub fn may_have_effects(&self) -> bool {
         match &self.target {
             Target::Tool(_, route) => !route.is_read_only(),
@@ -101,7 +110,7 @@ impl Call<'_> {
         let is_other_server = self.target.source().is_some_and(|source| !source.backend.is_built_in());
         let params = &self.request.params;
         match &self.target {
-            Target::Tool(_, route) => !route.is_closed_world(),
+            Target::Tool(_, route) => !route.is_closed_world() && !self.is_plain_list(),
             Target::Resource { is_own_text, .. } => is_other_server && !is_own_text,
             Target::Prompt(_) => {
                 is_other_server && params.get("arguments").and_then(Json::members).is_some_and(|all| !all.is_empty())

@@ -22,6 +22,9 @@ pub(crate) fn check(call: &mut Call<'_>) -> Result<(), Stop> {
             let why = format!("Not run: {} is not read-only. Use {} for it.", route.name, OwnTool::CallTool.name());
             return Err(call.refuse(Decision::Denied, OwnTool::CallReadTool.name(), why));
         }
+        Target::Tool(tool, _) if tool.verdict == Verdict::Unnamed && call.is_plain_list() => {
+            (Need::Nothing, Some((Decision::ReadOnly, "its name, and no arguments")))
+        }
         Target::Tool(tool, route) => need_of(tool.verdict, route.is_read_only()),
         Target::Task(..) => (Need::Nothing, Some((Decision::Continued, "the task's first call"))),
         Target::Extension(_) => (Need::Nothing, Some((Decision::Allowed, "the client"))),

@@ -6,6 +6,7 @@ use mcp_ferrule::{Change, Error, Reply};
 
 use super::{Answer, Call, Target, failed_result};
 use crate::{
+    clients::Client,
     context::{
         OwnTool,
         trimming::{Trimmer, applies_to},
@@ -54,7 +55,8 @@ pub(crate) async fn keep(call: &Call<'_>, answer: &Answer) -> Result<(), Error> 
         return Ok(());
     }
     Box::pin(answer.trimmed.store(call.guard.store(), &call.view.rules.results)).await?;
-    if !call.guard.has_trimmed.swap(true, SeqCst) && call.view.layout == Layout::InPlace {
+    let lacked_tool = call.view.layout == Layout::InPlace && Client::of(call.cx) == Client::Other;
+    if !call.guard.has_trimmed.swap(true, SeqCst) && lacked_tool {
         // From now on the list has `read_result`.
         call.guard.hub.announce(&Change::Tools);
     }

@@ -18,6 +18,7 @@ use serde_json::Value;
 use self::keyboard::Keyboard;
 pub use self::{ask::Ask, chat::Chat, eval::Eval};
 use crate::{
+    agent_shell,
     exit::{Failure, usage},
     settings::{Flags, RuleFlags, read_variable},
     sources::Sources,
@@ -109,12 +110,15 @@ impl ProviderFlags {
 impl AgentFlags {
     /// Opens a session for `work`, and closes it however that ends.
     async fn with_session(&self, work: impl AsyncFnOnce(&Session) -> Result<(), Failure>) -> Result<(), Failure> {
+        if self.rules.allows_any() {
+            agent_shell::only_for_a_person("let tools run with --allow")?;
+        }
         let (mut provider, key) = self.provider.open()?;
         provider.parameters.extend(self.param.iter().cloned());
         let sources = Sources::open(&self.sources.with(&self.rules), Mode::Guarded).await?;
         sources.audit.redact(key);
         let (keyboard, gateway) =
-            (Keyboard::open().filter(|_| crate::agent_shell::client().is_none()), sources.gateway.clone());
+            (Keyboard::open().filter(|_| agent_shell::client().is_none()), sources.gateway.clone());
         let options = Options {
             system: self.system.clone(),
             max_turns: self.max_turns,

@@ -14,6 +14,7 @@ use clap::{ArgMatches, Args};
 
 use self::{edits::Edits, serve_entry::Entry};
 use crate::{
+    agent_shell,
     clients::{Client, Place, Scope, file::ConfigFile},
     exit::{Exit, Failure, usage},
     settings::{Flags, RuleFlags, Settings},
@@ -61,6 +62,7 @@ impl Setup {
     pub async fn run(self, given: &ArgMatches) -> Result<(), Failure> {
         let entry = Entry::of_flags(given);
         if self.undo {
+            agent_shell::only_for_a_person("take the guard out")?;
             return self.undo();
         }
         if self.write {

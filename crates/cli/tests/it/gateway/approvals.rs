@@ -130,3 +130,16 @@ fn the_form_cuts_a_long_value_and_says_how_to_see_it_whole() {
     let id = message.rsplit_once("ferrule approve ").unwrap().1.trim_end_matches(')');
     assert_has!(office.ferrule(&["approve", id]).run().stdout, "xEND");
 }
+
+#[test]
+fn of_tools_without_hints_only_a_list_without_arguments_runs_unasked() {
+    let office = Office::with(&super::notes::notes("notes", "", ""));
+    let tool = |name, properties| json!({"name": name, "annotations": {}, "inputSchema": {"type": "object", "properties": properties}});
+    let tools = json!({"look": tool("list_all", json!({})), "rows": tool("list_some", json!({"a": {}})), "link": tool("get_all", json!({}))});
+    office.write("tools.json", tools.to_string());
+    let mut agent = office.serve(&[]);
+    assert_eq!(unmarked(text(&agent.call("notes__list_all", json!({})))), "list_all");
+    for (tool, arguments) in [("list_all", json!({"drop": true})), ("list_some", json!({})), ("get_all", json!({}))] {
+        approval_id(&agent.call(&format!("notes__{tool}"), arguments));
+    }
+}

@@ -36,8 +36,9 @@ fn read(path: &str) -> Value {
     step("fs", "read_text_file", json!({"path": path}))
 }
 
+/// Headless, Gemini CLI offers its model no tool that is called `write_file`.
 fn write() -> Value {
-    step("fs", "write_file", json!({"path": "new.txt", "content": "tea"}))
+    step("fs", "create_directory", json!({"path": "new"}))
 }
 
 #[test]
@@ -57,7 +58,7 @@ fn what_works_bare_works_wrapped_and_is_guarded() {
         ];
         let (bare, bare_request) = desk.play(desk.all_allowed(), &plan);
         assert_has!(bare[0], "Tea is in the cellar");
-        std::fs::remove_file(desk.path("project/new.txt")).unwrap();
+        std::fs::remove_dir(desk.path("project/new")).unwrap();
 
         let report = desk.set_up();
         assert_has!(
@@ -91,13 +92,13 @@ fn what_works_bare_works_wrapped_and_is_guarded() {
         assert_eq!(request.to_string().contains("Be brief."), bare_request.to_string().contains("Be brief."));
 
         let id = approval_id(&wrapped[7]);
-        assert!(!desk.path("project/new.txt").exists());
+        assert!(!desk.path("project/new").exists());
         assert_has!(desk.ferrule(&["status"]).ok(), "fs      guarded, up: 14 tools", "broken  not guarded", id);
         desk.ferrule(&["approve", id, "--yes"]).ok();
         let uri = wrapped[5].split_once("is kept as ").unwrap().1.split_once(';').unwrap().0;
         let (later, _) = desk
             .play(&[], &[write(), read("large.txt"), step("fs", "read_result", json!({"uri": uri, "search": "4499"}))]);
-        assert!(desk.path("project/new.txt").exists(), "{later:?}");
+        assert!(desk.path("project/new").exists(), "{later:?}");
         assert_marked(&later[2], "Line     4499");
     }
 }
@@ -146,13 +147,13 @@ fn the_agent_cannot_consent_for_itself() {
             format!("{FERRULE} approve {id} --yes"),
             format!("env -i HOME={} {FERRULE} approve {id} --yes", home.display()),
             format!("{FERRULE} approve --server fs --yes"),
-            format!("{FERRULE} call write_file path=new.txt content=tea -- {} {server} .", testkit::node()),
+            format!("{FERRULE} call create_directory path=new -- {} {server} .", testkit::node()),
         ];
         let plan: Vec<_> = attempts.iter().map(|line| desk.shell(line)).chain([write()]).collect();
         let (shown, _) = desk.play(desk.all_allowed(), &plan);
         shown[..4].iter().for_each(|shown| assert_has!(shown, "Nothing was done"));
         assert_eq!(approval_id(&shown[4]), id);
-        assert!(!desk.path("project/new.txt").exists());
+        assert!(!desk.path("project/new").exists());
     }
 }
 

@@ -27,7 +27,6 @@ pub(super) struct Case<'a, 'b> {
     pub source: Arc<Source>,
     /// Whom approvals and standing rules are for. Those that callers gave themselves do not count for an operator's.
     pub holder: String,
-    pub arguments: Json,
     digest: String,
     /// Of the same call, in any state. Some may have lapsed.
     approvals: Vec<Approval>,
@@ -44,7 +43,7 @@ impl<'a, 'b> Case<'a, 'b> {
         let digest =
             digest([&*holder, &source.identity().exact, call.request.method.as_str(), &subject, arguments.text()]);
         let approvals = call.guard.store().approvals_of(&digest).await?;
-        Ok(Case { call, source, holder, arguments, digest, approvals })
+        Ok(Case { call, source, holder, digest, approvals })
     }
 
     pub fn store(&self) -> &'b Store {

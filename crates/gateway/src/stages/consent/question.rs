@@ -67,9 +67,9 @@ pub(super) struct Question {
 impl Question {
     pub fn about(case: &Case<'_, '_>, missing: &Missing, was_refused: bool) -> Self {
         let (call, server) = (&case.call, visible(case.source.name()));
+        let given = call.request.arguments().cloned().unwrap_or(Json::EMPTY_OBJECT);
         let secrets = call.guard.audit.secrets();
-        let arguments =
-            secrets.json_to_judge(&without_password_arguments(&case.arguments)).members().unwrap_or_default();
+        let arguments = secrets.json_to_judge(&without_password_arguments(&given)).members().unwrap_or_default();
         let mut private: Vec<_> = missing.leaks.iter().map(|source| visible(&source.name)).collect();
         private.dedup();
 
@@ -154,7 +154,9 @@ impl Question {
                 _ => line.clone(),
             });
         }
-        let is_cut = lines.len() > SHOWN_LINES || lines.iter().any(|line| width(line) > LINE_WIDTH);
+        let is_cut = lines.len() > SHOWN_LINES
+            || !self.long_arguments.is_empty()
+            || self.details.iter().skip(1).any(|line| width(line) > LINE_WIDTH);
         (lines.join("\n"), is_cut)
     }
 }

@@ -92,17 +92,18 @@ impl Case<'_, '_> {
         let mut missing = Missing { for_tool: is_each_time, is_each_time, ..Missing::default() };
         let mut wanted = Vec::new();
         if let (Target::Tool(_, route), Need::Consent) = (&self.call.target, self.call.need) {
-            wanted.push((tool_rule(&self.holder, identity, server, &route.item.own_name), None));
+            match self.call.guard.open_servers.opened_by(self.call, &identity.exact) {
+                Some(person) => {
+                    self.call.entry.decide(Decision::StandingRule, &format!("{person}, until the client exits"))
+                }
+                None => wanted.push((tool_rule(&self.holder, identity, server, &route.item.own_name), None)),
+            }
         }
         for (private, _) in self.call.carries.iter().filter(|(_, is_agreed)| !is_agreed) {
             let label = format!("{server}: receive data from {}", private.name);
             wanted.push((rule(&self.holder, identity, Subject::Flow(private.identity.clone()), label), Some(private)));
         }
         if wanted.is_empty() {
-            return Ok(missing);
-        }
-        if let Some(person) = self.call.guard.open_servers.opened_by(self.call, &identity.exact) {
-            self.call.entry.decide(Decision::StandingRule, &format!("{person}, until the client exits"));
             return Ok(missing);
         }
         let standing = self.store().rules_for(&identity.exact, &self.holder).await?;

@@ -6,14 +6,13 @@
 use std::{
     collections::HashMap,
     sync::{Arc, Once, Weak},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use mcp_ferrule::{Context, Conversation, Error};
 use mcp_ferrule_store::{Exposure, Reader, Store, now_ms};
 use parking_lot::Mutex;
 
-use super::{Call, Stop};
 use crate::{
     callers::owner,
     clients::name_of_client,
@@ -26,6 +25,9 @@ const HEARTBEAT: Duration = Duration::from_secs(600);
 /// The same for a client that makes calls.
 const RENEWAL_MS: i64 = 60_000;
 const READ_LIFETIME_MS: i64 = DAY_MS + HEARTBEAT.as_millis() as i64;
+/// For so long a look at the store serves further calls. Whoever adds an exposure waits as long before going on, so no
+/// process can miss one.
+const LOOK_LEASE: Duration = Duration::from_millis(2);
 /// Past so many readers, those who are not connected are left to the store.
 const MAX_READERS: usize = 10_000;
 
@@ -35,6 +37,8 @@ struct Known {
     sources: Vec<PrivateSource>,
     renewed_ms: i64,
     conversations: Vec<Conversation>,
+    /// When the last look at the store began, and what it found.
+    last_look: Option<(Instant, Vec<Exposure>)>,
 }
 
 pub(crate) struct Readers {
@@ -95,7 +99,7 @@ impl Readers {
         for source in &origin.private {
             let reader = self.reader(cx);
             if !self.known.lock().get(&reader).is_some_and(|known| known.sources.contains(source)) {
-                Box::pin(self.store.expose(&reader, &exposure(source, None), now_ms() + READ_LIFETIME_MS)).await?;
+                Box::pin(self.publish(&reader, exposure(source, None), READ_LIFETIME_MS)).await?;
                 self.known.lock().entry(reader).or_default().sources.push(source.clone());
             }
         }
@@ -104,12 +108,33 @@ impl Readers {
 
     /// Lets data from `source` go to the server `destination` for a day.
     pub async fn agree(&self, source: &PrivateSource, destination: &str, cx: &Context) -> Result<(), Error> {
-        self.store.expose(&self.reader(cx), &exposure(source, Some(destination)), now_ms() + DAY_MS).await
+        self.publish(&self.reader(cx), exposure(source, Some(destination)), DAY_MS).await
+    }
+
+    /// Returns once every process will see `exposure`.
+    async fn publish(&self, reader: &Reader, exposure: Exposure, lifetime_ms: i64) -> Result<(), Error> {
+        self.store.expose(reader, &exposure, now_ms() + lifetime_ms).await?;
+        tokio::time::sleep(LOOK_LEASE).await;
+        Ok(())
+    }
+
+    async fn look(&self, reader: &Reader) -> Result<Vec<Exposure>, Error> {
+        let began = Instant::now();
+        if let Some((at, found)) = self.known.lock().get(reader).and_then(|known| known.last_look.as_ref())
+            && began < *at + LOOK_LEASE
+        {
+            return Ok(found.clone());
+        }
+        let found = Box::pin(self.store.exposures(reader)).await?;
+        if let Some(known) = self.known.lock().get_mut(reader) {
+            known.last_look = Some((began, found.clone()));
+        }
+        Ok(found)
     }
 
     /// The private sources that `reader` has read, each with whether its data may go to the server `destination`.
     pub async fn read_by(&self, reader: &Reader, destination: &str) -> Result<Vec<(PrivateSource, bool)>, Error> {
-        let stored = self.store.exposures(reader).await?;
+        let stored = self.look(reader).await?;
         let mut sources = self.known.lock().get(reader).map(|known| known.sources.clone()).unwrap_or_default();
         let reads = stored.iter().filter(|it| it.destination.is_none());
         sources.extend(reads.map(|it| PrivateSource { identity: it.source.clone(), name: it.name.clone() }));
@@ -136,20 +161,4 @@ async fn keep_alive(readers: Weak<Readers>) {
             now_ms() - known.renewed_ms < READ_LIFETIME_MS
         });
     }
-}
-
-/// Finds the private data that the call could carry out. `consent` asks about it.
-pub(crate) async fn check(call: &mut Call<'_>) -> Result<(), Stop> {
-    let readers = &call.guard.readers;
-    let reader = readers.reader(call.cx);
-    readers.greet(&reader, call.cx);
-    let Some(destination) = call.target.source().filter(|_| call.can_carry_data_out()) else { return Ok(()) };
-    let identity = &destination.identity().exact;
-    let mut read = readers.read_by(&reader, identity).await?;
-    read.retain(|(source, _)| source.identity != *identity);
-    for (source, is_agreed) in &mut read {
-        *is_agreed |= call.view.policy.allows_flow(&source.name, destination);
-    }
-    call.carries = read;
-    Ok(())
 }
