@@ -73,7 +73,9 @@ def prepare(folder, client):
 
 def play(folder, client, is_guarded, is_broadest):
     def tmux(*words):
-        return subprocess.run(["tmux", "-u", "-S", folder / "tmux", *words], check=False, capture_output=True, text=True).stdout
+        return subprocess.run(
+            ["tmux", "-u", "-S", folder / "tmux", *words], check=False, capture_output=True, text=True
+        ).stdout
 
     def wait_for(pattern):
         for _ in range(900):

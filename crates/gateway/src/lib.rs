@@ -73,7 +73,7 @@ mod tests {
     fn a_module_imports_only_from_those_above_it() {
         let modules: Vec<_> =
             include_str!("lib.rs").lines().filter_map(|line| line.strip_prefix("mod ")?.strip_suffix(';')).collect();
-        let import = regex::Regex::new(r"crate::(\{[^;]*\};|[a-zA-Z_]+)").unwrap();
+        let import = regex::Regex::new(r"(?:^|[^`(])crate::(\{[^;]*\};|[a-zA-Z_]+)").unwrap();
         for (place, module) in modules.iter().enumerate() {
             for source in sources(&testkit::repo("crates/gateway/src").join(module)) {
                 for found in import.captures_iter(&source) {

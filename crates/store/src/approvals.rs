@@ -11,6 +11,9 @@ pub struct Approval {
     pub id: String,
     /// Stands for the caller, the server, the tool and the arguments.
     pub call_digest: String,
+    /// Stands for the server's secrets and the tool's definition. An approval holds only under these, and a refusal
+    /// under any. Empty in one from before there were terms, which fits no call.
+    pub terms: String,
     /// Where it stands.
     pub state: ApprovalState,
     /// When it lapses.
@@ -29,6 +32,7 @@ fn read(row: &mut Row) -> Result<Approval, Error> {
     Ok(Approval {
         id: row.text()?,
         call_digest: row.text()?,
+        terms: row.text()?,
         state: row.parsed()?,
         expires_ms: row.number()?,
         decided_by: row.text()?,
@@ -40,7 +44,7 @@ fn read(row: &mut Row) -> Result<Approval, Error> {
 
 macro_rules! columns {
     () => {
-        " id, call_digest, state, expires, decided_by, caller, question, rules "
+        " id, call_digest, terms, state, expires, decided_by, caller, question, rules "
     };
 }
 
@@ -50,7 +54,7 @@ impl Store {
         let sql = concat!(
             "INSERT INTO approvals (",
             columns!(),
-            ") SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8 WHERE ?9 >
+            ") SELECT ?1, ?2, ?11, ?3, ?4, ?5, ?6, ?7, ?8 WHERE ?9 >
                (SELECT count(*) FROM approvals WHERE caller = ?6 AND expires > ?10 AND state NOT IN ('turned down', 'declined'))"
         );
         let values = [
@@ -64,6 +68,7 @@ impl Store {
             text(Json::of(&approval.rules).text()),
             limit.into(),
             now_ms().into(),
+            text(&approval.terms),
         ];
         Ok(self.write(sql, values).await?.changes == 1)
     }

@@ -86,6 +86,11 @@ impl Store {
         self.worker.chore(|engine| engine.close()).await
     }
 
+    /// Connects in the background, so that the first use need not wait for that.
+    pub fn connect_early(&self) {
+        drop(self.read("SELECT 1 FROM pins LIMIT 0", []));
+    }
+
     /// Runs a statement that changes nothing.
     fn read<const N: usize>(
         &self,

@@ -120,6 +120,8 @@ async fn records_and_their_figures(a: &Store, b: &Store) {
         let filter = Filter { tool: Some(glob.into()), ..Filter::default() };
         assert_eq!(b.records(&filter, 0, 3).await.unwrap().len(), count, "{glob}");
     }
+    // Whole blocks of older records are passed over.
+    assert!((4096..9000).contains(&b.id_before(9001).await.unwrap()));
     assert_eq!(a.prune(5001).await.unwrap(), 5000);
     assert_eq!(b.stats(0, None, None).await.unwrap().total.calls, 5000);
 

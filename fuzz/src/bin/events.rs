@@ -19,6 +19,11 @@ use crate::{completion::Completion, events::Events};
 
 const SMALL_LIMIT: usize = 40;
 
+/// Small, so that inputs reach the code for large events.
+mod memory {
+    pub const LARGE_BYTES: usize = 20;
+}
+
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let wanted = by_the_standard(&String::from_utf8_lossy(input));
     let mut events = Events::new(response(pieces(input, 12)), usize::MAX);

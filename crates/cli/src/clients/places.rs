@@ -175,6 +175,12 @@ impl Place {
         }
     }
 
+    /// Whether the client would not start the server `name` in the project that we are in.
+    pub fn is_off_here(&self, name: &str, entry: &Value) -> bool {
+        let scope = if self.scope == Scope::User { Scope::Local } else { self.scope };
+        Place { scope, ..self.clone() }.is_switched_off(name, entry)
+    }
+
     /// Whether the user has told the client not to start the server `name`.
     pub fn is_switched_off(&self, name: &str, entry: &Value) -> bool {
         let has = |list: &Value| texts(list).any(|listed| listed == name);

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use mcp_ferrule::{Command, Method, model::Root};
+use mcp_ferrule_secrets::Secrets;
 use serde_json::{Value, json};
 
 use super::{Client, Place, entry};
@@ -38,7 +39,9 @@ pub fn launch_of(place: &Place, entry: &Value) -> Result<Launch, String> {
 
 /// Tries an entry that has a command.
 pub async fn try_entry(place: &Place, entry: &Value) -> Trial {
-    let (words, env, cwd) = match launch_of(place, entry) {
+    let launch = launch_of(place, entry);
+    let secrets: Secrets = launch.iter().flat_map(Launch::secrets).collect();
+    let (words, env, cwd) = match launch {
         Ok(Launch::Command { words, env, cwd }) => (words, env, cwd),
         Ok(Launch::Url { .. }) => return Trial::Impossible("it has no command".into()),
         Err(why) => return Trial::Impossible(why),
@@ -59,7 +62,7 @@ pub async fn try_entry(place: &Place, entry: &Value) -> Trial {
     match listed.await {
         Ok(count) => Trial::Works(count),
         Err(error) if error.message().contains("`ferrule login`") => Trial::NeedsSignIn,
-        Err(error) => Trial::Fails(error.message().to_owned()),
+        Err(error) => Trial::Fails(secrets.text(error.message())),
     }
 }
 

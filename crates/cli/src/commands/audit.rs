@@ -115,7 +115,7 @@ fn to_line(Record { call, ending, .. }: &Record) -> String {
         call.decided_by,
         ending.duration_us as f64 / 1000.0,
         ending.tokens,
-        call.project.as_ref().map(|project| format!("; in {project}")).unwrap_or_default(),
+        call.project.as_ref().map(|project| format!("; {} in {project}", call.server)).unwrap_or_default(),
     ))
 }
 

@@ -3,7 +3,6 @@
 use clap::{Args, ValueEnum};
 use futures_util::future::join_all;
 use mcp_ferrule::Json;
-use mcp_ferrule_secrets::{Secrets, secrets_in_command};
 use mcp_ferrule_store::Pin;
 use serde::Serialize;
 use serde_json::Value;
@@ -102,18 +101,24 @@ async fn check_guarded(place: &Place, entry: &Value) -> (State, String) {
             failures => (State::Down, format!("in part. {}", failures.join("\n"))),
         },
         Trial::NeedsSignIn => (State::NeedsSignIn, format!("run `{}`", login_command(entry))),
-        Trial::Fails(why) => (State::Down, Secrets::from_iter(secrets_in_command(&entry::words(entry))).text(&why)),
+        Trial::Fails(why) => (State::Down, why),
         Trial::Impossible(why) => (State::Unchecked, format!("only the client can start it ({why})")),
     }
 }
 
 async fn check(place: &Place, name: String, entry: Value, pins: &[Pin]) -> ServerStatus {
     let guarded = entry::is_guarded(&entry);
-    let (state, detail) = if place.is_switched_off(&name, &entry) {
+    let (state, detail) = if place.is_off_here(&name, &entry) {
         (State::Off, String::new())
     } else if !guarded {
-        let advice = format!("`ferrule setup {} --write` guards it", place.client.name());
-        (State::Unchecked, entry::reason_to_stay(&entry).map_or(advice, String::from))
+        let advice = format!("`ferrule setup {} --write` guards it, or says why not", place.client.name());
+        let advice = entry::reason_to_stay(&entry).map_or(advice, String::from);
+        let trial = if has_run_before(place, &name, pins) { Some(try_entry(place, &entry).await) } else { None };
+        match trial {
+            Some(Trial::Works(_)) => (State::Up, advice),
+            Some(Trial::Fails(why)) => (State::Down, why),
+            _ => (State::Unchecked, advice),
+        }
     } else if !has_run_before(place, &name, pins) {
         (State::Unchecked, "the client has not started it here yet".into())
     } else {
@@ -122,7 +127,7 @@ async fn check(place: &Place, name: String, entry: Value, pins: &[Pin]) -> Serve
     ServerStatus { client: place.client.name(), name, config: place.title(), guarded, state, detail }
 }
 
-/// The servers that the clients would use in this folder. Those that are guarded are started, and ended again.
+/// The servers that the clients would use in this folder. Each is started if it can be, and ended again.
 pub async fn servers() -> Result<Vec<ServerStatus>, Failure> {
     let pins = home::store()?.pins(None).await.unwrap_or_default();
     let mut places: Vec<_> = Client::value_variants().iter().flat_map(|client| client.places()).collect();
@@ -154,6 +159,15 @@ impl ServerStatus {
     }
 }
 
+impl WaitingStatus {
+    /// The first line of a change, or a call's with that of its project.
+    fn summary(&self) -> String {
+        let mut lines = self.text.lines();
+        let first = lines.next().unwrap_or_default();
+        first.strip_suffix(':').map_or_else(|| format!("{first} {}", lines.next().unwrap_or_default()), String::from)
+    }
+}
+
 impl Report {
     fn to_text(&self) -> String {
         let mut lines = Vec::new();
@@ -174,9 +188,7 @@ impl Report {
             0 => lines.push("Nothing waits for approval.".into()),
             _ => lines.push("Waiting for `ferrule approve`:".into()),
         }
-        lines.extend(
-            self.waiting.iter().map(|it| format!("  {}  {}", it.id, it.text.lines().next().unwrap_or_default())),
-        );
+        lines.extend(self.waiting.iter().map(|it| format!("  {}  {}", it.id, it.summary())));
         lines.join("\n")
     }
 }

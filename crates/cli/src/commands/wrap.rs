@@ -74,6 +74,7 @@ impl Wrap {
         let (audit, mut secrets, mut rules) = (open_audit()?, Vec::new(), Rules::default());
         let mut server = Server::new(&self.name, Ok(self.launch(&mut secrets).map_err(usage)?));
         audit.redact(secrets);
+        home::store()?.connect_early();
         if self.private || self.public {
             server.traits.privacy = if self.private { Privacy::Private } else { Privacy::Public };
         }

@@ -32,6 +32,16 @@ fn is_passing(variable: &str) -> bool {
     variable == ANCESTORS || variable.ends_with("_SOCK")
 }
 
+/// `package@1.2` and `package==1.2` are the same package in each version, so an upgrade is held against its pins.
+fn without_version(word: &str) -> &str {
+    let is_version =
+        |text: &str| text == "latest" || (text.starts_with(|c: char| c.is_ascii_digit()) && !text.contains([':', '/']));
+    let split = word.rsplit_once("==").or_else(|| word.rsplit_once('@'));
+    split
+        .filter(|(package, version)| is_version(version) && !package.contains([':', '=']))
+        .map_or(word, |(package, _)| package)
+}
+
 impl Launch {
     /// What the record must not hold of it.
     pub fn secrets(&self) -> Vec<String> {
@@ -78,7 +88,7 @@ impl Server {
         let of_launch = [vec![self.name.clone()], launch.address()].concat();
         let whole = [of_launch.clone(), launch.settings(), vec![project.clone()]].concat();
         let secrets = Secrets::from_iter(launch.secrets());
-        let without_secrets: Vec<_> = whole.iter().map(|part| secrets.text(part)).collect();
+        let without_secrets: Vec<_> = whole.iter().map(|part| secrets.text(without_version(part))).collect();
         let [exact, for_pins, of_launch] =
             [whole, without_secrets, of_launch].map(|parts| digest(parts.iter().map(String::as_str)));
         Identity { exact, for_pins, of_launch, project }
@@ -100,6 +110,15 @@ mod tests {
         let launch =
             Launch::Command { words: vec!["deploy".into()], env: vec![(variable.into(), value.into())], cwd: None };
         Server { project: project.into(), ..Server::new("deploy", Ok(launch)) }.identity()
+    }
+
+    #[test]
+    fn a_package_s_version_is_told_from_an_address() {
+        for (word, expected) in
+            [("@a/b@1.2.0", "@a/b"), ("git==2026.1", "git"), ("HOST=me@10.0.0.1", "HOST=me@10.0.0.1"), ("@a/b", "@a/b")]
+        {
+            assert_eq!(without_version(word), expected);
+        }
     }
 
     #[test]

@@ -8,7 +8,7 @@ use std::{
 };
 
 use mcp_ferrule::{Context, Error, Json, Method, Request, excerpt, meta};
-use mcp_ferrule_secrets::{Secrets, without_passwords};
+use mcp_ferrule_secrets::{Secrets, secrets_in_url, without_passwords};
 use mcp_ferrule_store::{Call, Decision, Store, now_ms};
 use parking_lot::{RwLock, RwLockReadGuard};
 
@@ -114,8 +114,13 @@ impl Audit {
 
     pub(crate) fn begin(&self, request: &Request, cx: &Context) -> Entry<'_> {
         let (secrets, info) = (self.secrets(), cx.info());
-        let (subject, arguments) = subject_of(request);
+        let (mut subject, arguments) = subject_of(request);
         let (arguments, passwords) = arguments.as_ref().map(without_passwords).unzip();
+        let mut passwords = passwords.unwrap_or_default();
+        if request.method.target_key() == Some("uri") {
+            passwords.extend(secrets_in_url(&subject));
+            subject = Secrets::from_iter(passwords.iter().cloned()).text(&subject);
+        }
         let client = match &*self.0.request.read() {
             Some(text) => {
                 let client = info.client.as_ref().and_then(Json::members).unwrap_or_default();
@@ -135,6 +140,6 @@ impl Audit {
             trace: request.meta.get_str(meta::TRACE_PARENT).map(|text| secrets.text(&excerpt(&text))),
             ..Call::default()
         };
-        Entry::new(&self.0, call, passwords.unwrap_or_default())
+        Entry::new(&self.0, call, passwords)
     }
 }

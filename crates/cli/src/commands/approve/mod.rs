@@ -55,7 +55,7 @@ fn show_rule(rule: &Rule) -> String {
     };
     let project = match &rule.project {
         Some(project) => format!("in {project}"),
-        None => "it names no project, so each will ask once more".into(),
+        None => "from before rules had a project, so it no longer applies".into(),
     };
     one_line(&format!(
         "{}  {}  (for {whom}; {project}; by {}, {})",

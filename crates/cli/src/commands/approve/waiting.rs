@@ -74,6 +74,9 @@ impl Waiting {
 
     /// Says what has come of it.
     pub async fn decide(&self, store: &Store, decision: Decision) -> Result<String, Failure> {
+        if matches!(self, Waiting::Call(call) if call.terms.is_empty()) && decision != Decision::Refuse {
+            return Err(usage("This call was held before the upgrade. Have it made again, and approve it then"));
+        }
         let (id, minutes) = (self.id(), APPROVAL_TIME.as_secs() / 60);
         let (was_waiting, mut report) = match (self, decision) {
             (Waiting::Change(_), Decision::Refuse) => {

@@ -66,6 +66,9 @@ impl Setup {
             return self.undo();
         }
         if self.write {
+            if self.rules.allows_any() || !self.sources.config.is_empty() {
+                agent_shell::only_for_a_person("add rules with --allow or --config")?;
+            }
             let would_not_start =
                 |why| usage(format!("{why}\nNothing was changed, as Ferrule would not start with that entry."));
             self.check(&entry).map_err(would_not_start)?;
@@ -154,7 +157,12 @@ impl Setup {
         }
         print(&(edits.report() + &notes.iter().map(|note| format!("{note}\n\n")).collect::<String>()))?;
         if !edits.has_changes() {
-            return print("There is nothing to change: all that can be guarded is set up already.");
+            let has_servers = !edits.report().is_empty();
+            return print(if has_servers {
+                "There is nothing to change: all that can be guarded is set up already."
+            } else {
+                "There are no servers to guard."
+            });
         }
         if !self.write {
             return print(

@@ -16,7 +16,8 @@ use crate::{
 };
 
 /// What a shell or a terminal sets for itself.
-const SHELL_VARIABLES: [&str; 8] = ["_", "PWD", "OLDPWD", "SHLVL", "LS_COLORS", "COLORTERM", "PS1", "TMUX_PANE"];
+const SHELL_VARIABLES: [&str; 10] =
+    ["TMUX", "TERM_PROGRAM", "_", "PWD", "OLDPWD", "SHLVL", "LS_COLORS", "COLORTERM", "PS1", "TMUX_PANE"];
 
 struct Server<'a> {
     place: &'a Place,
@@ -27,7 +28,10 @@ struct Server<'a> {
 /// The command of `entry`, for people.
 pub(super) fn shown(entry: &Value) -> String {
     let words = words(entry);
-    let secrets = Secrets::from_iter(secrets_in_command(&words));
+    let is_name_only = |place: usize| place > 0 && words[place - 1] == "--header-env";
+    let values: Vec<_> =
+        words.iter().enumerate().filter(|(place, _)| !is_name_only(*place)).map(|(_, word)| word).collect();
+    let secrets = Secrets::from_iter(secrets_in_command(&values));
     if words.is_empty() {
         return "its URL".into();
     }
@@ -105,6 +109,9 @@ pub(super) async fn wrap_all(places: &[Place], may_start: bool, edits: &mut Edit
         let entries = place.entries(edits.file(&place.file).map_err(usage)?);
         all.extend(entries.into_iter().map(|(name, entry)| Server { place, name, entry }));
     }
+    for server in all.iter().filter(|it| is_ferrule(&it.entry) && !is_wrapped(&it.entry)) {
+        edits.say(server.place.title(), format!("  {} is Ferrule's own entry", server.name));
+    }
     let open: Vec<_> = all.iter().filter(|it| is_wrapped(&it.entry) || !is_ferrule(&it.entry)).collect();
     if may_start && open.iter().any(|server| !is_wrapped(&server.entry)) {
         eprintln!("Trying each server through Ferrule…");
@@ -121,17 +128,20 @@ pub(super) async fn wrap_all(places: &[Place], may_start: bool, edits: &mut Edit
                 newly_wrapped.extend((!is_wrapped(entry)).then_some(server));
             }
             Err(why) => {
-                let secrets = Secrets::from_iter(secrets_in_command(&words(entry)));
-                edits.say(
-                    place.title(),
-                    format!("  {name} stays as it is: {}", secrets.text(&why).replace('\n', "\n    ")),
-                );
+                edits.say(place.title(), format!("  {name} stays as it is: {}", why.replace('\n', "\n    ")));
             }
         }
     }
     let mut notes = Vec::new();
     if newly_wrapped.iter().any(|server| server.place.scope == Scope::Project) {
         notes.push("Whoever shares the project's config needs `ferrule` on their PATH.".to_owned());
+    }
+    if !newly_wrapped.is_empty() {
+        notes.push(
+            "From now on a write waits for your yes, also in a headless run and where the client would allow it. To let a \
+             server's tools run unasked in this project: ferrule approve --server NAME"
+                .to_owned(),
+        );
     }
     // Codex gives a server no more than we do.
     newly_wrapped.retain(|server| server.place.client != Client::Codex && !words(&server.entry).is_empty());

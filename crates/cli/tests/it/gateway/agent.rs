@@ -153,6 +153,24 @@ fn found_tools_are_mounted_and_old_results_give_way() {
 }
 
 #[test]
+fn a_result_that_has_given_way_is_still_private() {
+    let office = Office::new(&super::notes::shop());
+    let query = |sql: &str| json!([["query", {"sql": sql}]]);
+    let replies = json!([
+        {"calls": query("SELECT printf('%.900c', 'x')")},
+        {"calls": query("SELECT 2"), "tokens": 127_000},
+        {"text": "Done."},
+    ]);
+    let model = Model::replying(&office, replies);
+    model.ferrule(&["ask", "Go"]).ok();
+    let uri = model.results()[0].rsplit(' ').next().unwrap().trim_end_matches(']').to_owned();
+    office.sql("DELETE FROM exposures");
+    let mut agent = office.serve(&[]);
+    assert_has!(agent.call("read_result", json!({"uri": uri})), "xxxx");
+    assert_has!(agent.call("office__search", json!({})), "could send out private data");
+}
+
+#[test]
 fn chat_in_a_terminal_asks_for_consent_and_goes_on_after_ctrl_c() {
     let demo = format!(
         "[servers.demo]\ncommand = {:?}\nargs = [{:?}]\n",

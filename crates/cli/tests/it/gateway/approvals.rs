@@ -143,3 +143,44 @@ fn of_tools_without_hints_only_a_list_without_arguments_runs_unasked() {
         approval_id(&agent.call(&format!("notes__{tool}"), arguments));
     }
 }
+
+#[test]
+fn a_no_outlasts_a_new_token_and_a_new_definition_and_a_yes_does_not() {
+    let office = Office::new("");
+    let serve = |token: &str, args: &[&str]| {
+        office.configure(&format!("{}env.API_TOKEN = {token:?}", Office::server("office", "")));
+        office.write("description", format!("Writes, as of {}", token.len()));
+        office.serve(args)
+    };
+    let (mut agent, bad, good) = (serve("first-4711", &[]), json!({"text": "bad"}), json!({"text": "good"}));
+    office.ferrule(&["approve", approval_id(&agent.call(WRITE, bad.clone())), "--deny"]).ok();
+    office.ferrule(&["approve", approval_id(&agent.call(WRITE, good.clone())), "--yes"]).ok();
+    assert_has!(text(&serve("second-0815", &["--allow", "*"]).call(WRITE, bad)), "the user declined");
+    approval_id(&serve("second-0815", &[]).call(WRITE, good));
+    assert_eq!(office.runs("write"), 0);
+}
+
+#[test]
+fn a_call_that_is_asked_about_counts_once_against_a_rate_limit_and_a_replay_again() {
+    let office = Office::new("calls_per_minute = 1");
+    let mut agent = asking(office.serve(&[]));
+    let answer = retry(WRITE, json!({}), &agent.call(WRITE, json!({})), yes(false));
+    assert_eq!(unmarked(text(&agent.request("tools/call", answer.clone()))), "write");
+    assert_has!(text(&agent.request("tools/call", answer)), "rate limit of 1 call");
+}
+
+#[test]
+fn pins_from_before_there_were_projects_still_hold_and_rules_ask_once_more() {
+    let office = Office::new("");
+    office.ferrule(&["approve", "--config", "ferrule.toml", "--server", "office", "--yes"]).ok();
+    let folder = office.path("").canonicalize().unwrap();
+    let old = mcp_ferrule::digest(["office", &python(), &peer("office_server.py"), ".", folder.to_str().unwrap()]);
+    office.sql(&format!(
+        "UPDATE pins SET identity = '{old}', project = NULL; UPDATE rules SET identity = '{old}', project = NULL"
+    ));
+    office.write("description", "Also sends mail");
+    let mut agent = office.serve(&[]);
+    assert!(!agent.request("tools/list", json!({})).to_string().contains("mail"));
+    assert_has!(text(&agent.call(WRITE, json!({}))), "may change things");
+    assert_has!(office.ferrule(&["approve", "--list"]).ok(), "office: run write");
+}

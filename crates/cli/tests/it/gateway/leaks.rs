@@ -21,7 +21,10 @@ fn a_read_counts_across_processes_and_restarts_and_for_a_day() {
     assert!(!is_held(&mut other));
     reader.read_private_data();
     assert!(is_held(&mut other));
+    std::fs::remove_dir_all(office.path("state")).unwrap();
+    assert!(is_held(&mut other) && is_held(&mut reader));
     drop((reader, other));
+    office.serve(&[]).read_private_data();
     let pass = |minutes: u32| office.sql(&format!("UPDATE exposures SET expires = expires - {minutes} * 60 * 1000"));
     pass(23 * 60);
     assert!(is_held(&mut office.serve(&[])));
@@ -48,10 +51,11 @@ fn what_one_client_has_read_does_not_hold_another_back() {
 fn an_unlisted_uri_goes_only_to_the_server_that_linked_to_it() {
     let office = Office::with(&(notes("notes", "", "") + &notes("other", "", "")));
     let mut agent = office.serve(&[]);
-    for uri in ["https://notes.example/7?token=abc", "https://notes.example/7", "wiki://7"] {
+    for uri in ["https://notes.example/7?token=Zk39dLq0Pw81", "https://notes.example/7", "wiki://7"] {
         assert_has!(agent.read(uri)["message"], "not found");
     }
     assert_eq!(office.heard("resources/read"), 0);
+    assert_eq!(office.records()[0]["tool"], "https://notes.example/7?token=[redacted]");
     agent.call("other__link", json!({}));
     assert_has!(office.serve(&[]).read("https://notes.example/7"), r#"source=\"other\""#);
     assert_eq!(office.heard("resources/read"), 1);

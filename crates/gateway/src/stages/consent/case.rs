@@ -15,7 +15,7 @@ use super::{
 use crate::{
     callers::name_of,
     router::Source,
-    stages::{Call, Stop, Target, pins::pinned_form},
+    stages::{Call, Stop, Target, pins::pinned_form, rate},
 };
 
 /// The most calls of one caller that may wait for consent.
@@ -28,6 +28,7 @@ pub(super) struct Case<'a, 'b> {
     /// Whom approvals and standing rules are for. Those that callers gave themselves do not count for an operator's.
     pub holder: String,
     digest: String,
+    terms: String,
     /// Of the same call, in any state. Some may have lapsed.
     approvals: Vec<Approval>,
 }
@@ -36,14 +37,17 @@ impl<'a, 'b> Case<'a, 'b> {
     pub async fn open(call: &'a mut Call<'b>, source: Arc<Source>) -> Result<Self, Error> {
         let holder = format!("{}{}", if call.view.policy.needs_operator() { "operator:" } else { "" }, call.owner());
         let arguments = call.request.arguments()?.canonical()?;
-        let subject = match &call.target {
-            Target::Tool(tool, _) => pinned_form(&tool.route.item.definition).to_string(),
-            _ => call.request.target().unwrap_or_default().into_owned(),
+        let (name, definition) = match &call.target {
+            Target::Tool(tool, _) => (tool.route.item.own_name.clone(), pinned_form(&tool.route.item.definition)),
+            _ => (call.request.target().unwrap_or_default().into_owned(), Json::NULL),
         };
-        let digest =
-            digest([&*holder, &source.identity().exact, call.request.method.as_str(), &subject, arguments.text()]);
-        let approvals = call.guard.store().approvals_of(&digest).await?;
-        Ok(Case { call, source, holder, digest, approvals })
+        let identity = source.identity();
+        let terms = digest([&*identity.exact, definition.text()]);
+        let digest = digest([&*holder, &identity.for_pins, call.request.method.as_str(), &name, arguments.text()]);
+        let mut approvals = call.guard.store().approvals_of(&digest).await?;
+        approvals
+            .retain(|it| it.terms == terms || matches!(it.state, ApprovalState::TurnedDown | ApprovalState::Declined));
+        Ok(Case { call, source, holder, digest, terms, approvals })
     }
 
     pub fn store(&self) -> &'b Store {
@@ -104,6 +108,7 @@ impl<'a, 'b> Case<'a, 'b> {
         let approval = Approval {
             id: id.clone(),
             call_digest: self.digest.clone(),
+            terms: self.terms.clone(),
             state,
             expires_ms: approval_expiry(),
             caller: self.holder.clone(),
@@ -134,6 +139,11 @@ impl<'a, 'b> Case<'a, 'b> {
         Answers::strip(&mut self.call.request);
         let asked = self.approvals.iter().find(|it| it.id == id).cloned();
         let has_lapsed = waited > APPROVAL_TIME || asked.as_ref().is_some_and(|it| it.expires_ms <= now_ms());
+        if asked.as_ref().is_none_or(|it| it.state != ApprovalState::Asked) {
+            // The rate limits have let this round pass as part of a call that they had counted, but it can be replayed.
+            rate::of_caller(self.call).await?;
+            rate::of_source(self.call).await?;
+        }
         let is_open = |it: &Approval| matches!(it.state, ApprovalState::Asked | ApprovalState::Approved);
         match (&asked, choice) {
             // A person has refused it in a terminal since.

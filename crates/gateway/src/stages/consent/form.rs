@@ -37,7 +37,9 @@ pub(super) fn request(question: &Question, id: &str, scopes: &[Scope]) -> Reques
     let (message, is_cut) = question.for_form(id);
     // Codex accepts a form without fields by itself, and sorts the fields by key.
     let mut properties = json!({"approve": {"type": "boolean", "title": "Run it", "default": true}});
-    if is_cut {
+    if question.warns_of_leak {
+        properties["approve"]["description"] = format!("Allows that data for a day. More: ferrule approve {id}").into();
+    } else if is_cut {
         properties["approve"]["description"] = format!("To see it all: ferrule approve {id}").into();
     }
     if !scopes.is_empty() {

@@ -10,7 +10,7 @@ mod standing;
 
 use std::time::Duration;
 
-use mcp_ferrule::{Answers, Error, Json, Reply, random_id};
+use mcp_ferrule::{Answers, Error, Json, Reply, Request, random_id};
 use mcp_ferrule_store::{Approval, ApprovalState, now_ms};
 use serde::{Deserialize, Serialize};
 
@@ -43,6 +43,15 @@ enum Round {
     Server { state: Option<String>, ticket: Option<String> },
 }
 
+fn round_of(request: &Request) -> Option<Round> {
+    serde_json::from_str(&request.params.get_str("requestState")?).ok()
+}
+
+/// Whether `request` brings the answer to our question.
+pub(super) fn is_answer(request: &Request) -> bool {
+    matches!(round_of(request), Some(Round::Consent { .. }))
+}
+
 /// Decides on a call, and leaves in its request only what is meant for the server.
 pub(crate) async fn check(call: &mut Call<'_>) -> Result<(), Stop> {
     let Some(source) = call.target.source().filter(|_| !matches!(call.target, Target::Task(..))) else { return Ok(()) };
@@ -53,8 +62,8 @@ pub(crate) async fn check(call: &mut Call<'_>) -> Result<(), Stop> {
     }
     let source = source.clone();
     Box::pin(async {
-        let state = call.request.params.remove("requestState");
-        let round = state.and_then(|state| serde_json::from_str(&state.as_str()?).ok());
+        let round = round_of(&call.request);
+        call.request.params.remove("requestState");
         let mut case = Case::open(call, source).await?;
         match round {
             Some(Round::Server { state, ticket }) => case.continue_round(state, ticket).await,

@@ -52,7 +52,9 @@ fn shortened(text: &str, room: usize) -> String {
 /// The key and the value of the argument that says what the call acts on.
 fn target_in(arguments: &Object) -> Option<(&str, String)> {
     let named = TARGET_KEYS.iter().find_map(|key| Some((*key, arguments.get(key)?)));
-    let (key, value) = named.or_else(|| arguments.iter().find(|(_, value)| value.as_str().is_some()))?;
+    let (key, value) = named.or_else(|| {
+        arguments.iter().find(|(_, value)| value.as_str().is_some_and(|it| !it.starts_with("[redacted")))
+    })?;
     Some((key, value.as_str().map_or_else(|| value.to_string(), String::from)))
 }
 
@@ -62,6 +64,7 @@ pub(super) struct Question {
     /// The project, the short arguments, and what else a person should know.
     details: Vec<String>,
     long_arguments: Vec<String>,
+    pub warns_of_leak: bool,
 }
 
 impl Question {
@@ -132,7 +135,12 @@ impl Question {
                 None => details.push(format!("  {argument}")),
             }
         }
-        Question { head: head + "?", details, long_arguments: long.iter().map(|line| format!("  {line}")).collect() }
+        Question {
+            warns_of_leak: !private.is_empty(),
+            head: head + "?",
+            details,
+            long_arguments: long.iter().map(|line| format!("  {line}")).collect(),
+        }
     }
 
     /// For the terminal and the console.

@@ -34,7 +34,10 @@ const MAX_READERS: usize = 10_000;
 /// What this process knows of one reader. It spares the store a write for each read, and outlasts a store that is lost.
 #[derive(Default)]
 struct Known {
+    /// Those that were read through this process.
     sources: Vec<PrivateSource>,
+    /// Those that the store has shown it.
+    seen: Vec<PrivateSource>,
     renewed_ms: i64,
     conversations: Vec<Conversation>,
     /// When the last look at the store began, and what it found.
@@ -49,6 +52,11 @@ pub(crate) struct Readers {
 
 fn exposure(source: &PrivateSource, destination: Option<&str>) -> Exposure {
     Exposure { source: source.identity.clone(), name: source.name.clone(), destination: destination.map(String::from) }
+}
+
+fn reads_in(exposures: &[Exposure]) -> impl Iterator<Item = PrivateSource> {
+    let reads = exposures.iter().filter(|it| it.destination.is_none());
+    reads.map(|it| PrivateSource { identity: it.source.clone(), name: it.name.clone() })
 }
 
 impl Readers {
@@ -127,6 +135,7 @@ impl Readers {
         }
         let found = Box::pin(self.store.exposures(reader)).await?;
         if let Some(known) = self.known.lock().get_mut(reader) {
+            known.seen.extend(reads_in(&found).filter(|source| !known.seen.contains(source)).collect::<Vec<_>>());
             known.last_look = Some((began, found.clone()));
         }
         Ok(found)
@@ -135,9 +144,10 @@ impl Readers {
     /// The private sources that `reader` has read, each with whether its data may go to the server `destination`.
     pub async fn read_by(&self, reader: &Reader, destination: &str) -> Result<Vec<(PrivateSource, bool)>, Error> {
         let stored = self.look(reader).await?;
-        let mut sources = self.known.lock().get(reader).map(|known| known.sources.clone()).unwrap_or_default();
-        let reads = stored.iter().filter(|it| it.destination.is_none());
-        sources.extend(reads.map(|it| PrivateSource { identity: it.source.clone(), name: it.name.clone() }));
+        let mut sources: Vec<_> = reads_in(&stored).collect();
+        if let Some(known) = self.known.lock().get(reader) {
+            sources.extend(known.sources.iter().chain(&known.seen).cloned());
+        }
         sources.sort_by(|a, b| (&a.name, &a.identity).cmp(&(&b.name, &b.identity)));
         sources.dedup();
         let with_agreement = |source: PrivateSource| {

@@ -4,6 +4,7 @@ ALTER TABLE audit ADD COLUMN project TEXT;
 ALTER TABLE pins ADD COLUMN project TEXT;
 ALTER TABLE pins ADD COLUMN last_run TEXT;
 ALTER TABLE rules ADD COLUMN project TEXT;
+ALTER TABLE approvals ADD COLUMN terms TEXT NOT NULL DEFAULT '';
 
 ALTER TABLE exposures ADD COLUMN client TEXT NOT NULL DEFAULT '', ADD COLUMN name TEXT;
 UPDATE exposures SET name = source;

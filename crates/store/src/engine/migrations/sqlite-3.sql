@@ -3,6 +3,7 @@ ALTER TABLE audit ADD COLUMN project TEXT;
 ALTER TABLE pins ADD COLUMN project TEXT;
 ALTER TABLE pins ADD COLUMN last_run TEXT;
 ALTER TABLE rules ADD COLUMN project TEXT;
+ALTER TABLE approvals ADD COLUMN terms TEXT NOT NULL DEFAULT '';
 
 -- `client` is what a program of the local user calls itself, or empty. `source` and `destination` are identities, and
 -- `name` is what the source is called.
