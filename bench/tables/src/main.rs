@@ -8,6 +8,7 @@ mod peers;
 mod records;
 mod search;
 mod soak;
+mod wrap;
 
 use crate::measure::{LOAD, Result, compare, heading, medians};
 
@@ -78,6 +79,8 @@ fn main() -> Result<()> {
     type Table = fn() -> Result<()>;
     let tables: [(&str, Table); _] = [
         ("peers", peers::table),
+        ("gateway", peers::gateway_table),
+        ("wrap", wrap::table),
         ("stdio", stdio),
         ("http", http),
         ("features", features::table),

@@ -129,9 +129,15 @@ fn databases() -> Result<()> {
     Ok(())
 }
 
+const HEADING: &str =
+    "\n| CPU µs a call, unless it says | Ferrule | Peer | Peer's | Peer ÷ Ferrule | Goal |\n|---|--:|---|--:|--:|---|";
+
 pub fn table() -> Result<()> {
-    println!(
-        "\n| CPU µs a call, unless it says | Ferrule | Peer | Peer's | Peer ÷ Ferrule | Goal |\n|---|--:|---|--:|--:|---|"
-    );
-    library().and_then(|()| gateway()).and_then(|()| databases())
+    println!("{HEADING}");
+    library().and_then(|()| databases())
+}
+
+pub fn gateway_table() -> Result<()> {
+    println!("{HEADING}");
+    gateway()
 }
