@@ -73,6 +73,14 @@ fn children(pid: u32) -> Result<Vec<String>> {
     Ok(String::from_utf8(listed.stdout)?.lines().map(String::from).collect())
 }
 
+/// Each server has a second child beside it, which ends its tree if the gateway is killed.
+fn servers(pid: u32) -> Result<Vec<String>> {
+    let is_reaper = |child: &String| {
+        std::fs::read_to_string(format!("/proc/{child}/cmdline")).is_ok_and(|line| line.contains("ferrule-reaper"))
+    };
+    Ok(children(pid)?.into_iter().filter(|child| !is_reaper(child)).collect())
+}
+
 fn descriptors(pid: u32) -> Result<usize> {
     Ok(std::fs::read_dir(format!("/proc/{pid}/fd"))?.count())
 }
@@ -109,7 +117,7 @@ pub fn run() -> Result<()> {
         database.resume();
         let mut samples = Vec::new();
         while started.elapsed() < Duration::from_secs(60 * minute) {
-            let victim = random.choice(children(pid)?);
+            let victim = random.choice(servers(pid)?);
             victim.iter().try_for_each(|victim| Command::new("kill").args(["-KILL", victim]).status().map(drop))?;
             killed.extend(victim);
             sleep(KILL_EVERY);
@@ -127,7 +135,7 @@ pub fn run() -> Result<()> {
     counts.is_over.store(true, Relaxed);
     clients.into_iter().try_for_each(|client| runtime.block_on(client))?;
     drop(runtime);
-    testkit::eventually("every server is back", || children(pid).is_ok_and(|all| all.len() == SERVERS));
+    testkit::eventually("every server is back", || servers(pid).is_ok_and(|all| all.len() == SERVERS));
     sleep(Duration::from_secs(2));
     let (left, descriptors_after, (connections, busy)) = (children(pid)?, descriptors(pid)?, database.connections());
     server.signal("TERM");
@@ -155,7 +163,7 @@ pub fn run() -> Result<()> {
             format!("{descriptors_after} descriptors at rest, of at most {most_descriptors}"),
         ),
         (
-            left.len() == SERVERS && !killed.iter().chain(&left).any(|pid| is_running(pid)),
+            left.len() == 2 * SERVERS && !killed.iter().chain(&left).any(|pid| is_running(pid)),
             format!("{} servers killed, no process left", killed.len()),
         ),
         (
