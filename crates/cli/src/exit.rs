@@ -37,6 +37,7 @@ impl Failure {
     pub fn report(self) -> ExitCode {
         if !self.message.is_empty() {
             logging::write(&format!("ferrule: {}\n", self.message));
+            logging::flush();
         }
         ExitCode::from(self.exit as u8)
     }

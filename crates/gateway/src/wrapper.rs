@@ -52,22 +52,23 @@ impl Wrapper {
         }))
     }
 
-    fn backend(&self, cx: &Context) -> Arc<Backend> {
+    fn backend(&self, request: &Request, cx: &Context) -> Arc<Backend> {
         self.0.backend.send_if_modified(|backend| {
             let is_first = backend.is_none();
-            backend.get_or_insert_with(|| self.start(cx));
+            backend.get_or_insert_with(|| self.start(request, cx));
             is_first
         });
         self.0.backend.borrow().clone().expect("it was just started")
     }
 
-    fn start(&self, cx: &Context) -> Arc<Backend> {
+    fn start(&self, first: &Request, cx: &Context) -> Arc<Backend> {
         let Shared { gateway, traits, rules, .. } = &*self.0;
         let mut upstream = self.0.upstream.clone();
         let options = &mut upstream.options;
         (options.start_time, options.quiet_time, options.call_time) = (START_TIME, None, None);
         options.client = cx.client().unwrap_or(options.client.clone());
-        options.answerer = Some(self.ask_when_connected());
+        // A client that begins with anything else is a modern one, which can be asked only during a call.
+        options.answerer = (first.method == Method::Discover).then(|| self.ask_when_connected());
         let backend = gateway.dedicated(upstream, cx.info());
         let source = Source { backend: backend.clone(), is_prefixed: false, traits: traits.clone(), databases: None };
         gateway.configure(vec![source], rules);
@@ -142,7 +143,7 @@ impl Service for Wrapper {
             return self.0.gateway.call(request, cx).await;
         }
         Box::pin(async {
-            let backend = self.backend(&cx);
+            let backend = self.backend(&request, &cx);
             if request.method == Method::Discover {
                 return self.discover(&backend, request, cx).await;
             }

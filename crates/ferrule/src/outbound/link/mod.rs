@@ -359,6 +359,10 @@ impl Link {
         }
         let verdict = match &mut *self.table.lock() {
             table if table.callers == Callers::Several => Some(Verdict::Refused((id.clone(), request))),
+            // Roots are the client's and not a call's, and are still wanted when a call that happens to be open ends.
+            _ if request.method == Method::ListRoots && self.options.answerer.is_some() => {
+                Some(Verdict::Unprompted((id.clone(), request)))
+            }
             table => table.floor.question((id.clone(), request), Instant::now()),
         };
         if let Some(verdict) = verdict {
