@@ -180,7 +180,7 @@ pub fn parts_of_wrapped(entry: &Value) -> (Vec<String>, Vec<String>) {
     (own, command.unwrap_or_default())
 }
 
-fn values_of<'a>(words: &'a [String], flag: &'a str) -> impl Iterator<Item = &'a str> {
+pub(super) fn values_of<'a>(words: &'a [String], flag: &'a str) -> impl Iterator<Item = &'a str> {
     words.windows(2).filter(move |pair| pair[0] == flag).map(|pair| pair[1].as_str())
 }
 

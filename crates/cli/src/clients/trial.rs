@@ -69,6 +69,6 @@ pub async fn try_entry(place: &Place, entry: &Value) -> Trial {
 /// The command that signs in to the server of a wrapped entry.
 pub fn login_command(entry: &Value) -> String {
     let words = entry::words(entry);
-    let url = words.windows(2).find(|pair| pair[0] == "--url").map_or("ITS_URL", |pair| &pair[1]);
+    let url = entry::values_of(&words, "--url").next().unwrap_or("ITS_URL");
     format!("ferrule login {}", shlex::try_quote(url).unwrap_or_default())
 }

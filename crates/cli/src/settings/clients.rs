@@ -22,7 +22,7 @@ enum Dialect {
     Codex,
 }
 
-pub(super) fn is_toml(path: &Path) -> bool {
+pub fn is_toml(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
 }
 

@@ -16,7 +16,7 @@ use mcp_ferrule_gateway::{Rules, Sharing, Traits};
 use mcp_ferrule_search::Model;
 
 pub use self::{
-    clients::{launch_of_entry, names_in_env_file},
+    clients::{is_toml, launch_of_entry, names_in_env_file},
     flags::{Flags, QueryLimits, RuleFlags, read_header},
     identity::{built_in_identity, current_project},
     reader::{Stamps, parse_toml, read_text},

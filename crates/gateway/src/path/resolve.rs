@@ -11,7 +11,7 @@ use crate::{
     clients::shows_apps,
     context::{OwnTool, inner_call, paging::SCHEME},
     policy::Verdict,
-    router::{List, Owner, Source, Table, names},
+    router::{List, Owner, Route, Source, Table, names},
     stages::{Call, Guard, Stop, Target},
     tasks::unknown_task,
     view::{Layout, Tool, View},
@@ -112,7 +112,7 @@ async fn no_such_tool(call: &mut Call<'_>, name: &str, decision: Decision, by: &
 async fn other_target(call: &mut Call<'_>) -> Result<Target, Stop> {
     let found = match call.request.method {
         Method::ReadResource | Method::Subscribe => resource(call).await,
-        Method::GetPrompt => async { prompt(&call.view, &call.request.target()?).await }.await,
+        Method::GetPrompt => async { prompt(&call.view, &call.request.target()?).await.map(Target::Prompt) }.await,
         Method::Complete => completion(call).await,
         Method::GetTask | Method::UpdateTask | Method::CancelTask => task(call).await,
         _ => match call.view.only_source() {
@@ -167,16 +167,16 @@ async fn resource(call: &Call<'_>) -> Result<Target, Error> {
     }
 }
 
-async fn prompt(view: &View, name: &str) -> Result<Target, Error> {
+async fn prompt(view: &View, name: &str) -> Result<Arc<Route>, Error> {
     let table = view.router.table_for(List::Prompts, name).await?;
     let unknown = || Error::unknown("prompt", name, &nearest(name, table.routes.iter().map(|it| it.name.as_str())));
-    table.get(name).cloned().map(Target::Prompt).ok_or_else(unknown)
+    table.get(name).cloned().ok_or_else(unknown)
 }
 
 async fn completion(call: &mut Call<'_>) -> Result<Target, Error> {
     let reference = call.request.params.get("ref").and_then(Json::members).unwrap_or_default();
     if let Some(name) = reference.get_str("name") {
-        let Target::Prompt(route) = prompt(&call.view, &name).await? else { unreachable!("it is a prompt") };
+        let route = prompt(&call.view, &name).await?;
         call.request.params.edit("ref", |reference| reference.set("name", route.item.own_name.as_str()));
         return Ok(Target::Completion(route.source.clone()));
     }

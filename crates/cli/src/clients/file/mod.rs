@@ -11,7 +11,7 @@ use std::{
 use serde_json::Value;
 
 pub use self::toml::to_toml;
-use crate::settings::{parse_toml, read_text};
+use crate::settings::{is_toml, parse_toml, read_text};
 
 const BYTE_ORDER_MARK: &str = "\u{feff}";
 
@@ -35,10 +35,6 @@ pub fn write(path: &Path, text: &str) -> Result<(), String> {
         Ok(file.persist(&path).map(drop)?)
     };
     replace().map_err(|why| format!("Cannot write {}: {why}", path.display()))
-}
-
-fn is_toml(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
 }
 
 fn parse(path: &Path, text: &str) -> Result<Value, String> {
